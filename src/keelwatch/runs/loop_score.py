@@ -18,8 +18,8 @@ SUSPECTED = 0.5
 CONFIRMED = 0.8
 
 # The evidence, counted in exact repeats, at which the score reaches each level, and 1.
-SUSPECTED_EVIDENCE = 1.99
-CONFIRMED_EVIDENCE = 2.99
+SUSPECTED_EVIDENCE = 2.0
+CONFIRMED_EVIDENCE = 3.1
 _FULL_EVIDENCE = 6.0
 _NEGLIGIBLE_EVIDENCE = 0.05
 
@@ -27,17 +27,17 @@ _NEGLIGIBLE_EVIDENCE = 0.05
 # fingerprints of any other size are read as unknown content.
 #   call     the tool and its arguments
 #   outcome  the result and the error
-#   topic    the tool, with a failure's text less its digits, or with a success's identifiers
-#   tool     the tool, with the lowest bit set for a failure
+#   topic    the tool, and for a success what the call was about
+#   tool     the tool
+#   failed   whether there was an error
 #   words    one bit, of 128, for each word in the arguments
-_FINGERPRINT = struct.Struct("<IIIH16s")
-_SIZE = _FINGERPRINT.size
+_FINGERPRINT = struct.Struct("<IIIH?16s")
+FEATURES_SIZE = _SIZE = _FINGERPRINT.size
 _CALL = slice(0, 4)
-_STEP = slice(0, 8)
 _OUTCOME_AND_TOPIC = slice(4, 12)
-_TOPIC = slice(8, 12)
 _TOOL = slice(12, 14)
-_WORDS = slice(14, _SIZE)
+_FAILED = 14
+_WORDS = slice(15, _SIZE)
 _NO_WORDS = bytes(16)
 _WORD_BITS = tuple(1 << bit for bit in range(128))
 _LOW_32 = 0xFFFF_FFFF
@@ -45,7 +45,6 @@ _LOW_32 = 0xFFFF_FFFF
 _WINDOW_STEPS = 16
 _WINDOW_BYTES = _WINDOW_STEPS * _SIZE
 _ARGS_EDGE_BYTES = 192
-_ERROR_HEAD_BYTES = 200
 _NAMED_TOOLS = 3
 _NAME_CHARACTERS = 40
 
@@ -64,22 +63,22 @@ class Verdict(enum.IntEnum):
     BREAKTHROUGH = 1  # a call that had been repeating now succeeds with a new result
     RECHECK = 2  # an earlier call and result, but there was progress in between
     NEW_ERROR = 3
-    RECURRING_ERROR = 4  # an unrelated call fails with an earlier error
-    RETRY = 5  # a call much like one that failed fails too
-    REWORDING = 6  # an earlier question in other words, with the same answer
-    REPEAT = 7  # an earlier call and error, or call and result with no progress in between
+    RECURRING_ERROR = 4  # an earlier error, from another call or after some progress
+    RETRY = 5  # a call fails, as did the last one like it
+    REWORDING = 6  # an earlier call in other words, same result, no progress in between
+    REPEAT = 7  # an earlier call and outcome with no progress in between, or a third failure
 
 
 class Weights:
     """How far each verdict moves the evidence. An exact repeat adds 1."""
 
-    def __init__(self, *, near_repeat: float, error: float, kept_on_progress: float) -> None:
+    def __init__(self, *, near_repeat: float, kept_on_progress: float) -> None:
         effects = {
             Verdict.PROGRESS: (kept_on_progress, 0.0),
             Verdict.BREAKTHROUGH: (0.0, 0.0),
             Verdict.RECHECK: (1.0, 0.0),
-            Verdict.NEW_ERROR: (1.0, 0.0),
-            Verdict.RECURRING_ERROR: (1.0, error),
+            Verdict.NEW_ERROR: (1.0, near_repeat / 2),
+            Verdict.RECURRING_ERROR: (1.0, near_repeat),
             Verdict.RETRY: (1.0, near_repeat),
             Verdict.REWORDING: (1.0, near_repeat),
             Verdict.REPEAT: (1.0, 1.0),
@@ -93,7 +92,7 @@ class Weights:
         return 0.0 if evidence < _NEGLIGIBLE_EVIDENCE else min(evidence, _FULL_EVIDENCE)
 
 
-_WEIGHTS = Weights(near_repeat=0.5, error=0.25, kept_on_progress=0.65)
+_WEIGHTS = Weights(near_repeat=0.5, kept_on_progress=0.65)
 
 
 class LoopState(msgspec.Struct, array_like=True):
@@ -109,27 +108,30 @@ class LoopState(msgspec.Struct, array_like=True):
 
 def step_features(tool: str, args: bytes | None, result: bytes | None, error: str | None) -> bytes:
     """Fingerprint one tool call from its canonical JSON. Empty when its content is unknown."""
-    if args is None or (result is None and error is None):
+    if args is None or (result is None and not error):
         return b""
     tool_hash = _hash(tool.encode("utf-8", "replace"))
     call = _hash(args, tool_hash)
     outcome = _hash(result or b"")
     if len(args) > 2 * _ARGS_EDGE_BYTES:
         args = args[:_ARGS_EDGE_BYTES] + b" " + args[-_ARGS_EDGE_BYTES:]
-    if error is not None:
-        message = error.encode("utf-8", "replace")
-        outcome = _hash(message, outcome)
-        head = message[:_ERROR_HEAD_BYTES] + (result or b"")[:_ERROR_HEAD_BYTES]
-        topic = _hash(head.translate(None, b"0123456789"), tool_hash)
-        words = _word_bits(_KEY_OR_ESCAPE.sub(b" ", args))
+    if error:
+        outcome = _hash(error.encode("utf-8", "replace"), outcome)
+        topic, words = tool_hash, _word_bits(_KEY_OR_ESCAPE.sub(b" ", args))
     elif b" " in args:
         values = _KEY_OR_ESCAPE.sub(b" ", args)
         topic = _hash(_identifiers(values), tool_hash)
         words = _word_bits(values)
     else:  # no free text, so nothing that could be reworded
         topic, words = call, _NO_WORDS
-    tool_bits = tool_hash & 0xFFFE | (error is not None)
-    return _FINGERPRINT.pack(call & _LOW_32, outcome & _LOW_32, topic & _LOW_32, tool_bits, words)
+    return _FINGERPRINT.pack(
+        call & _LOW_32,
+        outcome & _LOW_32,
+        topic & _LOW_32,
+        tool_hash & 0xFFFF,
+        bool(error),
+        words,
+    )
 
 
 def _word_bits(values: bytes) -> bytes:
@@ -155,33 +157,33 @@ def judge_step(state: LoopState, features: bytes) -> Verdict:
     if len(features) != _SIZE:
         return Verdict.PROGRESS
     recent = state.recent
-    failed = _failed(features)
+    since_progress = recent[-_SIZE * (state.stale_steps + 1) :]  # with the step that made it
+    if features in since_progress:
+        return Verdict.REPEAT
+    if features[_FAILED]:
+        return _judge_failure(recent, features)
     if features[_CALL] in recent:
-        if steps_back := _steps_back(recent, features):
-            in_vain = failed or steps_back <= state.stale_steps + 1
-            return Verdict.REPEAT if in_vain else Verdict.RECHECK
+        if features in recent:
+            return Verdict.RECHECK
         last_try = next(_matching(recent, features, _CALL), None)
-        if not failed and last_try and recent.count(last_try) > 1:
+        if last_try and recent.count(last_try) > 1:
             return Verdict.BREAKTHROUGH
-    if failed:
-        if _retries(recent, features):
-            return Verdict.RETRY
-        return Verdict.RECURRING_ERROR if features[_TOPIC] in recent else Verdict.NEW_ERROR
-    if features[_OUTCOME_AND_TOPIC] in recent and any(
-        _alike(old, features) for old in _matching(recent, features, _OUTCOME_AND_TOPIC)
+    if features[_OUTCOME_AND_TOPIC] in since_progress and any(
+        _alike(old, features) for old in _matching(since_progress, features, _OUTCOME_AND_TOPIC)
     ):
         return Verdict.REWORDING
     return Verdict.PROGRESS
 
 
-def _failed(features: bytes) -> bool:
-    return bool(features[_TOOL.start] & 1)
-
-
-def _steps_back(recent: bytes, features: bytes) -> int:
-    """How long ago this very step was last seen, or 0 if it was not."""
-    at = recent.rfind(features)
-    return 0 if at < 0 else (len(recent) - at) // _SIZE
+def _judge_failure(recent: bytes, features: bytes) -> Verdict:
+    last_try = next(_similar_calls(recent, features), None)
+    if last_try and not last_try[_FAILED]:
+        return Verdict.NEW_ERROR  # it worked last time, so earlier failures were dealt with
+    if recent.count(features) > 1:
+        return Verdict.REPEAT
+    if features[_OUTCOME_AND_TOPIC] in recent:
+        return Verdict.RECURRING_ERROR
+    return Verdict.RETRY if last_try else Verdict.NEW_ERROR
 
 
 def _matching(recent: bytes, features: bytes, field: slice) -> Iterator[bytes]:
@@ -190,14 +192,14 @@ def _matching(recent: bytes, features: bytes, field: slice) -> Iterator[bytes]:
     end = len(recent)
     while (at := recent.rfind(wanted, 0, end)) >= 0:
         start = at - field.start
-        if start % _SIZE == 0:
+        if start % _SIZE == 0:  # or else the bytes matched by chance, in another field
             yield recent[start : start + _SIZE]
         end = at + len(wanted) - 1
 
 
-def _retries(recent: bytes, features: bytes) -> int:
-    """How many earlier failures of this tool had much the same arguments."""
-    return sum(_alike(old, features) for old in _matching(recent, features, _TOOL))
+def _similar_calls(recent: bytes, features: bytes) -> Iterator[bytes]:
+    """The earlier calls of this tool with much the same arguments, latest first."""
+    return (old for old in _matching(recent, features, _TOOL) if _alike(old, features))
 
 
 def _alike(one: bytes, other: bytes) -> bool:
@@ -219,11 +221,11 @@ def observe_step(state: LoopState, tool: str, features: bytes) -> None:
     else:
         name = tool[:_NAME_CHARACTERS]
         state.stale_steps += 1
-        if name not in state.stale_tools:
-            state.stale_tools = (*state.stale_tools, name)[-_NAMED_TOOLS:]
-        if verdict >= Verdict.RECURRING_ERROR:
-            state.finding = _describe(state, name, features, verdict)
-    if state.finding:  # set for as long as there is evidence
+        others = [other for other in state.stale_tools if other != name]
+        state.stale_tools = (*others, name)[-_NAMED_TOOLS:]
+        if verdict is not Verdict.RECHECK:
+            state.finding = _describe(state, name, features, verdict) or state.finding
+    if state.evidence or verdict is not Verdict.PROGRESS:
         state.evidence = _WEIGHTS.apply(state.evidence, verdict)
         state.score = _score(state.evidence)
         if not state.evidence:
@@ -244,29 +246,62 @@ def _score(evidence: float) -> float:
 
 
 def _describe(state: LoopState, tool: str, features: bytes, verdict: Verdict) -> str:
-    recent = state.recent
+    if verdict is Verdict.REPEAT:
+        return _describe_repeat(state, tool, features)
+    steps = state.recent + features
+    times = steps.count(features[_OUTCOME_AND_TOPIC])
     if verdict is Verdict.REWORDING:
-        times = recent.count(features[_OUTCOME_AND_TOPIC]) + 1
         return f"{tool} ×{times}, reworded, same result"
-    if verdict is Verdict.RETRY:
-        return f"{tool} ×{_retries(recent, features) + 1}, similar calls, all failed"
     if verdict is Verdict.RECURRING_ERROR:
-        return f"{tool} ×{recent.count(features[_TOPIC]) + 1}, different calls, same error"
+        return f"{tool} ×{times}, same error"
+    if verdict is Verdict.RETRY:
+        times = sum(old[_FAILED] for old in _similar_calls(steps, features))
+        return f"{tool} ×{times}, similar calls failed"
+    if state.finding and state.evidence >= SUSPECTED_EVIDENCE:
+        return ""  # one new error is not why the score is high
+    failures = steps[_FAILED::_SIZE]
+    if sum(failures) < 2:
+        return ""
+    return f"{sum(failures)} of the last {len(failures)} calls failed, most recently {tool}"
 
-    period = _steps_back(recent, features)
-    steps = recent + features
-    lap = steps[-period * _SIZE :]
-    laps = 1
-    while steps.endswith(lap * (laps + 1)):
-        laps += 1
-    if steps.startswith(steps[period * _SIZE :]) and len(recent) == _WINDOW_BYTES:
-        laps = max(laps, state.stale_steps // period)  # it began before the window
-    if 1 < period <= state.stale_steps and laps > 1:
-        return f"cycle of {period} steps ×{laps} ({', '.join(state.stale_tools[-period:])})"
-    times = max(laps, steps.count(features))
-    return f"{tool} ×{times}, same {'error' if _failed(features) else 'result'}"
+
+def _describe_repeat(state: LoopState, tool: str, features: bytes) -> str:
+    steps = state.recent + features
+    # The longest stretch that repeats decides the period, so that A A B is not read as A A.
+    period, length = max(
+        ((period, _periodic_length(steps, period)) for period in _distances(steps, features)),
+        key=lambda found: found[1] - found[0],
+        default=(1, 1),
+    )
+    laps = length // period
+    or_more = "+" if length > _WINDOW_STEPS else ""  # it may have begun before the window
+    if 1 < period <= state.stale_steps and (laps > 1 or or_more):
+        tools = ", ".join(state.stale_tools[-period:])
+        return f"cycle of {period} steps ×{laps}{or_more} ({tools})"
+    outcome = "error" if features[_FAILED] else "result"
+    return f"{tool} ×{steps.count(features)}{or_more}, same {outcome}"
+
+
+def _distances(steps: bytes, features: bytes) -> Iterator[int]:
+    """How many steps back the last step occurred before, nearest first."""
+    last = at = len(steps) - _SIZE
+    while (at := steps.rfind(features, 0, at)) >= 0:
+        yield max(1, (last - at) // _SIZE)
+        if steps.startswith(steps[last - at :]):
+            return  # this period explains the whole window, and no longer one can do better
+
+
+def _periodic_length(steps: bytes, period: int) -> int:
+    """How many of the latest steps follow a pattern of this period."""
+    earlier = steps[: -period * _SIZE]
+    if steps.endswith(earlier):
+        return len(steps) // _SIZE
+    matched = 1
+    while steps.endswith(earlier[-(matched + 1) * _SIZE :]):
+        matched += 1
+    return period + matched
 
 
 def explain(state: LoopState) -> str:
-    """The latest thing the score noticed, in tool names and numbers; empty while it is 0."""
+    """The latest thing the score noticed, in tool names and numbers; may be empty."""
     return state.finding
