@@ -18,7 +18,7 @@ from typing import Any
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.run_judge import RunJudge
 from keelwatch.runs import loop_score
-from keelwatch.runs.content import take_content
+from keelwatch.runs.content import extract_content
 from keelwatch.runs.events import ToolCall
 from keelwatch.runs.loop_score import LoopState, Verdict, Weights
 from keelwatch.runs.state import Run as RunState
@@ -127,7 +127,7 @@ def replay(
             result=step.result + step.result_sha if was_cut else step.result,
             error="error" if step.error else None,
         )
-        take_content(event)
+        extract_content(event)
         assert event.digest is not None
         state = next((progress.loop for progress in run.progress.values()), LoopState())
         verdicts.append(loop_score.judge_step(state, event.digest[-loop_score.FEATURES_SIZE :]))

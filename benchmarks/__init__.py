@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks [NAME...]` runs them; docs/performance.md has the method."""

@@ -1,0 +1,69 @@
+"""Posts bodies to a server on loopback, with a client too small to compete with it for the CPU."""
+
+import asyncio
+import re
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from tests.support.client import ADMIN_TOKEN
+from tests.support.process import ServerProcess
+
+_LENGTH = re.compile(rb"content-length: (\d+)")
+
+
+@contextmanager
+def fresh_server(config=None):
+    with TemporaryDirectory() as folder, ServerProcess(Path(folder), config) as server:
+        yield server
+
+
+class Connection:
+    async def open(self, server):
+        self._reader, self._writer = await asyncio.open_connection(
+            "127.0.0.1", urlsplit(server.url).port
+        )
+        return self
+
+    async def post(self, body):
+        head = (
+            f"POST /v1/events HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n"
+            f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+        )
+        self._writer.write(head.encode() + body)
+        headers = await self._reader.readuntil(b"\r\n\r\n")
+        reply = await self._reader.readexactly(int(_LENGTH.search(headers)[1]))
+        assert headers.startswith(b"HTTP/1.1 200") and b'"duplicates":0,"rejected":[]' in reply, (
+            reply[:300]
+        )
+
+    def close(self):
+        self._writer.close()
+
+
+async def post_all(server, bodies, senders, interval=0.0):
+    """Returns the seconds taken. With `interval`, bodies start on that schedule."""
+    numbered = enumerate(bodies)
+    connections = [await Connection().open(server) for _ in range(senders)]
+    began = time.perf_counter()
+
+    async def send(connection):
+        for number, body in numbered:
+            if interval:
+                await asyncio.sleep(began + number * interval - time.perf_counter())
+            await connection.post(body)
+        connection.close()
+
+    await asyncio.gather(*map(send, connections))
+    return time.perf_counter() - began
+
+
+def rate(server, fleet, events, *, batch=500, senders=4):
+    """Acknowledged events per second. The server's own count must agree."""
+    before = server.summary()["events"]
+    bodies = (fleet.batch(batch) for _ in range(events // batch))
+    took = asyncio.run(post_all(server, bodies, senders))
+    assert server.summary()["events"] - before == events
+    return events / took

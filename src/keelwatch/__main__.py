@@ -1,0 +1,3 @@
+from keelwatch.cli import app
+
+app(prog_name="keelwatch")

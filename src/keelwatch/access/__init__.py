@@ -1,0 +1,1 @@
+"""Projects, tokens, and the gate that every request passes."""

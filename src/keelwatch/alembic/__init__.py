@@ -1,0 +1,1 @@
+"""Schema migrations. `python -m keelwatch.alembic MESSAGE` drafts the next one."""

@@ -1,0 +1,25 @@
+"""Failures that are the caller's to fix. Routes answer with them, and the board shows them."""
+
+from starlette.responses import JSONResponse
+
+
+class RequestError(Exception):
+    status = 422
+
+
+class ForbiddenError(RequestError):
+    status = 403
+
+
+class NotFoundError(RequestError):
+    status = 404
+
+
+class ConflictError(RequestError):
+    status = 409
+
+
+def unavailable(error: Exception) -> JSONResponse:
+    """Overload and a store that is down are both 503: stock OTLP exporters drop data on 429."""
+    detail = f"Keelwatch cannot take this now ({error}). Send it again"
+    return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})

@@ -1,0 +1,27 @@
+"""The `keelwatch` command. Each command imports what it needs when it runs, to start quickly."""
+
+from typing import Annotated
+
+import typer
+
+from keelwatch import __version__
+from keelwatch.cli import serve
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve.serve)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"keelwatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Incident management and observability for AI agents."""

@@ -1,0 +1,163 @@
+"""Responds to what a batch did to runs: act per run, page per cause."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from keelwatch.incidents import directives
+from keelwatch.incidents.lifecycle import Lifecycle, add_runs, open_or_renew
+from keelwatch.incidents.unhandled import review_held
+from keelwatch.metrics.figures import COMPLETED
+from keelwatch.rules.actions import KILL
+from keelwatch.rules.firing import Firing
+from keelwatch.rules.rule import Rule
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.runs.events import ActionResult
+from keelwatch.runs.state import Run
+from keelwatch.store import bulk
+from keelwatch.store.database import Transaction
+from keelwatch.store.run_rows import StoredRun
+from keelwatch.store.tables.incidents import Incident
+from keelwatch.store.tables.runs import FiringRow
+
+_STANDING = (
+    "SELECT id, service FROM incidents WHERE status <> 'resolved' "
+    "AND kind = 'window' AND cleared_as IS NULL AND project_id IN ({list})"
+)
+
+
+class Responder:
+    def __init__(self, tx: Transaction, project_id: int, lifecycle: Lifecycle) -> None:
+        self._tx = tx
+        self._project_id = project_id
+        self._lifecycle = lifecycle
+
+    def to_firings(self, fired: Sequence[tuple[StoredRun, Firing]]) -> None:
+        by_cause: dict[tuple[str, ...], list[tuple[StoredRun, Firing]]] = defaultdict(list)
+        rows = []
+        for stored, firing in sorted(fired, key=lambda pair: pair[1].at):
+            if stored.origin == "live" and not firing.rule.is_shadow:
+                cause = (firing.name, firing.service, firing.environment, firing.subject)
+                by_cause[cause].append((stored, firing))
+            else:
+                rows.append(firing_row(self._project_id, firing, None, stored.key))
+        for firings in by_cause.values():
+            incident = self._to_cause(firings)
+            rows += [firing_row(self._project_id, f, incident, stored.key) for stored, f in firings]
+        bulk.insert_new(self._tx, FiringRow, rows)
+        if any(firings[0][1].rule.page == "if_unhandled" for firings in by_cause.values()):
+            review_held(self._tx, self._lifecycle, self._project_id)
+
+    def _to_cause(self, firings: Sequence[tuple[StoredRun, Firing]]) -> Incident:
+        tx = self._tx
+        incident, is_new = open_or_renew(tx, self._project_id, firings[0][1])
+        add_runs(tx, incident, {stored.key for stored, _ in firings})
+        drafts = [
+            row
+            for stored, firing in firings
+            for row in directives.draft(
+                stored,
+                incident,
+                firing.actions,
+                occurrence=firing.occurrence,
+                reason=firing.cause,
+                tool=firing.tool,
+                fired_at=firing.at,
+                now=tx.now,
+            )
+        ]
+        directives.issue(tx, drafts)
+        if is_new and not incident.held:
+            self._lifecycle.announce(tx, incident)
+        live = {stored.key for stored, _ in firings if stored.run.finish is None}
+        if any(
+            row["action"] == KILL and row["status"] == "undeliverable" and row["run_key"] in live
+            for row in drafts
+        ):
+            self._lifecycle.escalate(
+                tx, incident, f"a run cannot be killed: {directives.UNREACHABLE}"
+            )
+        return incident
+
+    def to_results(self, results: Iterable[tuple[StoredRun, ActionResult]]) -> None:
+        went_wrong = False
+        for stored, result in results:
+            directive = directives.record_result(self._tx, stored, result)
+            if directive is None or directive.status == "applied":
+                continue
+            went_wrong = True
+            if directive.action == KILL and directive.incident_id and stored.run.finish is None:
+                incident = self._tx.get_one(Incident, directive.incident_id)
+                self._lifecycle.escalate(
+                    self._tx, incident, f"an agent answered a kill with '{result.status}'"
+                )
+        if went_wrong:
+            review_held(self._tx, self._lifecycle, self._project_id)
+
+    def to_activity(self, runs: Collection[StoredRun], rulebook: Rulebook) -> None:
+        """While a window incident lasts, each run that it touches joins it and gets its actions."""
+        standing = bulk.execute(self._tx, _STANDING, [(self._project_id,)])
+        if not standing:
+            return
+        by_service = defaultdict(list)
+        for stored in runs:
+            by_service[stored.run.service_name].append(stored)
+        for incident_id, service in standing:
+            if service in by_service:
+                incident = self._tx.get_one(Incident, incident_id)
+                if rule := rulebook.window_rules.get(incident.rule):
+                    involve(self._tx, incident, rule, by_service[service])
+
+
+def involve(tx: Transaction, incident: Incident, rule: Rule, runs: Iterable[StoredRun]) -> None:
+    environment, tool, actions = incident.environment, incident.subject, rule.agent_actions
+    affected = {
+        stored.key: stored
+        for stored in runs
+        if stored.origin == "live"
+        and _is_affected(stored.run, tool, acts=bool(actions))
+        and stored.run.environment_name == environment
+        and rule.match.covers_slice(stored.run)
+    }
+    drafts = [
+        row
+        for key in add_runs(tx, incident, set(affected))
+        if affected[key].run.ended_at is None
+        for row in directives.draft(
+            affected[key],
+            incident,
+            actions,
+            occurrence=incident.uid,
+            reason=incident.cause,
+            tool=tool or None,
+            fired_at=tx.now,
+            now=tx.now,
+        )
+    ]
+    directives.issue(tx, drafts)
+
+
+def _is_affected(run: Run, tool: str, *, acts: bool) -> bool:
+    if tool:
+        return tool in run.calls or run.current_tool == tool
+    if run.ended_at is None:
+        return acts
+    return run.outcome is not None and run.outcome not in COMPLETED
+
+
+def firing_row(
+    project_id: int, firing: Firing, incident: Incident | None, run_key: int | None = None
+) -> dict[str, Any]:
+    return {
+        "project_id": project_id,
+        "run_key": run_key,
+        "incident_id": incident.id if incident else None,
+        "rule": firing.name,
+        "service": firing.service,
+        "environment": firing.environment,
+        "at": firing.at,
+        "step": firing.step,
+        "occurrence": firing.occurrence,
+        "shadow": firing.rule.is_shadow,
+        "cause": firing.cause,
+    }

@@ -1,0 +1,1 @@
+"""From wire formats to stored events: the write path."""

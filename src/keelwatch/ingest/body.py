@@ -1,0 +1,110 @@
+"""Reads request bodies in bounded memory."""
+
+import asyncio
+import gzip
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+
+from starlette.requests import ClientDisconnect, Request
+
+from keelwatch.api.errors import RequestError
+from keelwatch.store.database import StoreUnavailableError
+
+MAX_BODY_BYTES = 32 * 2**20
+# Bodies being read or waiting to be stored, unpacked. Past this, senders are told to come back.
+MAX_BYTES_IN_FLIGHT = 96 * 2**20
+_READ_TIMEOUT = 120.0
+_GZIP_MAGIC = b"\x1f\x8b"
+# What a request takes besides its body.
+_OVERHEAD = 8 * 2**10
+
+
+class UndecodableError(RequestError):
+    status = 400
+
+
+class TooLargeError(RequestError):
+    status = 413
+
+
+class UnsupportedError(RequestError):
+    status = 415
+
+
+class Share:
+    """One request's part of the memory budget."""
+
+    def __init__(self, budget: "Budget") -> None:
+        self._budget = budget
+        self.size = 0
+
+    def grow_to(self, body_size: int) -> None:
+        extra = body_size + _OVERHEAD - self.size
+        if extra > self._budget.free:
+            raise StoreUnavailableError("too many events are waiting to be stored")
+        self._budget.free -= extra
+        self.size += extra
+
+
+class Budget:
+    """Used on the event loop only, so it needs no lock."""
+
+    def __init__(self, size: int = MAX_BYTES_IN_FLIGHT) -> None:
+        self.free = size
+        # One at a time, because a body's unpacked size is only known once it is unpacked.
+        self._unpacking = asyncio.Lock()
+
+    @contextmanager
+    def share(self) -> Iterator[Share]:
+        share = Share(self)
+        try:
+            yield share
+        finally:
+            self.free += share.size
+
+    async def read(self, request: Request, share: Share) -> bytes:
+        """The request's body, unpacked."""
+        encoding = request.headers.get("content-encoding", "").strip().lower()
+        if encoding not in ("", "identity", "gzip", "x-gzip"):
+            raise UnsupportedError(
+                f"Content-Encoding {encoding[:40]!r} is not supported. Use gzip or none"
+            )
+        body = await _receive(request, share)
+        if body and (encoding.endswith("gzip") or body.startswith(_GZIP_MAGIC)):
+            async with self._unpacking:
+                body = await asyncio.to_thread(_gunzip, body)
+                share.grow_to(len(body))
+        return body
+
+
+async def _receive(request: Request, share: Share) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_READ_TIMEOUT):
+            async for chunk in request.stream():
+                size += len(chunk)
+                _check_size(size)
+                share.grow_to(size)
+                chunks.append(chunk)
+    except (TimeoutError, ClientDisconnect):
+        raise StoreUnavailableError("the body did not arrive in full") from None
+    return b"".join(chunks)
+
+
+def _gunzip(packed: bytes) -> bytes:
+    try:
+        body = gzip.GzipFile(fileobj=BytesIO(packed)).read(MAX_BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UndecodableError(f"the body is not valid gzip: {error}") from None
+    _check_size(len(body))
+    return body
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLargeError(
+            f"a body may be {MAX_BODY_BYTES >> 20} MiB, unpacked. Send smaller batches"
+        )

@@ -1,0 +1,114 @@
+"""The runs that one transaction touches: folds events into them and keeps the rollups in step."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+from keelwatch.incidents.lifecycle import Lifecycle
+from keelwatch.incidents.responder import Responder
+from keelwatch.metrics import rollups
+from keelwatch.metrics.cells import Place, encode
+from keelwatch.metrics.contribution import Counter, decode_contribution
+from keelwatch.metrics.tally import Tally
+from keelwatch.rules.firing import Firing
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.rules.run_judge import RunJudge
+from keelwatch.runs.events import ActionResult, Event
+from keelwatch.runs.state import Run
+from keelwatch.store import event_rows, run_rows
+from keelwatch.store.database import Transaction
+from keelwatch.store.run_rows import Origin, StoredRun
+
+# While these stay the same, so do a live run's columns and what it adds to the rollups.
+_outline = attrgetter(
+    *("started_at", "finish", "given_up_at", "waiting"),
+    *("agent", "service", "release", "environment", "session_id", "parent_run_id"),
+)
+
+
+class Engine:
+    """A rulebook, compiled."""
+
+    def __init__(self, rulebook: Rulebook) -> None:
+        self.rulebook = rulebook
+        self.judge = RunJudge(rulebook)
+        self.counter = Counter(rulebook)
+
+
+class Ledger:
+    def __init__(
+        self, tx: Transaction, project_id: int, engine: Engine, lifecycle: Lifecycle
+    ) -> None:
+        self._tx = tx
+        self._project_id = project_id
+        self._engine = engine
+        self._has_slices = bool(engine.rulebook.slices)
+        self._responder = Responder(tx, project_id, lifecycle)
+        self._tally = Tally()
+        self._changed: list[StoredRun] = []
+        self._fired: list[tuple[StoredRun, Firing]] = []
+        self._results: list[tuple[StoredRun, ActionResult]] = []
+
+    def open(self, run_ids: Iterable[str], origin: Origin = "live") -> dict[str, StoredRun]:
+        """The runs with these ids. Those that do not exist yet are begun with this origin."""
+        wanted = sorted(run_ids)
+        runs = run_rows.load(self._tx, self._project_id, wanted)
+        for run_id in wanted:
+            if run_id not in runs:
+                runs[run_id] = StoredRun(run_id, 0, origin, None, b"", Run())
+        return runs
+
+    def add(self, stored: StoredRun, events: Sequence[Event]) -> None:
+        """Fold in all of a run's new events. Call it, or `wake`, once for each run."""
+        run, judge = stored.run, self._engine.judge
+        before = _outline(run)
+        for event in events:
+            for firing in judge.observe(run, event):
+                self._fired.append((stored, firing))
+            if type(event) is ActionResult:
+                self._results.append((stored, event))
+        run.heard_at = self._tx.now
+        self._tally.count_events(self._recount(stored, before), events)
+
+        due_at = judge.due_at(run)
+        if stored.columns_changed or (
+            due_at and (stored.check_at is None or due_at < stored.check_at)
+        ):
+            stored.check_at, stored.columns_changed = due_at, True
+
+    def wake(self, stored: StoredRun, resumed_at: float) -> None:
+        """Apply whatever has come due for a run without an event."""
+        run, judge = stored.run, self._engine.judge
+        before = _outline(run)
+        self._fired += [(stored, firing) for firing in judge.wake(run, self._tx.now, resumed_at)]
+        self._recount(stored, before)
+        stored.check_at, stored.columns_changed = judge.due_at(run, resumed_at), True
+
+    def close(self) -> None:
+        """Save the runs, which gives new ones their keys, and all that follows from them."""
+        run_rows.save(self._tx, self._project_id, self._changed)
+        rollups.append(self._tx, self._project_id, self._tally)
+        if self._fired:
+            self._responder.to_firings(self._fired)
+        self._responder.to_activity(self._changed, self._engine.rulebook)
+        self._responder.to_results(self._results)
+
+    def _recount(self, stored: StoredRun, before: object) -> Place:
+        """Correct what the run adds to the rollups, and return where its events count."""
+        self._changed.append(stored)
+        run, counter = stored.run, self._engine.counter
+        if before == _outline(run) and run.finish is None:
+            place = counter.place(run, stored.origin)
+            if not self._has_slices or place == decode_contribution(stored.counted).place:
+                return place
+
+        current = counter.contribution(run, stored.origin)
+        if stored.counted:
+            former = decode_contribution(stored.counted)
+            self._tally.count_run(former, -1)
+            if former.place != current.place:
+                earlier_events = event_rows.without_content(self._tx, stored.key, stored.run_id)
+                self._tally.count_events(former.place, earlier_events, -1)
+                self._tally.count_events(current.place, earlier_events)
+        self._tally.count_run(current)
+        stored.counted, stored.columns_changed = encode(current), True
+        return current.place

@@ -1,0 +1,128 @@
+"""Writes batches, and everything that follows from them, in one transaction."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import msgspec
+from sqlmodel import col, select
+
+from keelwatch.incidents import directives
+from keelwatch.incidents.directives import Instruction
+from keelwatch.incidents.lifecycle import Lifecycle
+from keelwatch.ingest.batch import Admitted, Batch, Inlet, Rejection
+from keelwatch.ingest.ledger import Engine, Ledger
+from keelwatch.runs.events import Event, seconds
+from keelwatch.store import bulk, event_rows
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.run_rows import StoredRun
+from keelwatch.store.tables.runs import RunRow
+
+_RUNS_PER_SWEEP = 500
+
+
+class Receipt(msgspec.Struct):
+    """What became of a batch. Everything that was accepted is on disk."""
+
+    accepted: int
+    duplicates: int
+    rejected: list[Rejection]
+    directives: list[Instruction]
+
+
+class Recorder:
+    def __init__(
+        self, database: Database, engine_of: Callable[[int], Engine], lifecycle: Lifecycle
+    ) -> None:
+        self._database = database
+        self._engine_of = engine_of
+        self._lifecycle = lifecycle
+
+    def record(self, batches: Sequence[Batch]) -> list[Receipt]:
+        """Apply the batches in this order. Either all of them are stored or none is."""
+        receipts = []
+        with self._database.write() as tx:
+            for inlet, alike in groupby(batches, key=lambda batch: batch.inlet):
+                receipts += self._record_alike(tx, inlet, list(alike))
+        return receipts
+
+    def sweep(self, resumed_at: float) -> bool:
+        """Wake runs whose deadline has passed. Returns whether more of them may be waiting."""
+        with self._database.write() as tx:
+            due = select(RunRow.run_id, RunRow.project_id).where(col(RunRow.check_at) <= tx.now)
+            rows = bulk.fetch(tx, due.order_by(col(RunRow.check_at)).limit(_RUNS_PER_SWEEP))
+            by_project = defaultdict(list)
+            for run_id, project_id in rows:
+                by_project[project_id].append(run_id)
+            for project_id, run_ids in by_project.items():
+                ledger = self._ledger(tx, project_id)
+                for stored in ledger.open(run_ids).values():
+                    ledger.wake(stored, resumed_at)
+                ledger.close()
+        return len(rows) == _RUNS_PER_SWEEP
+
+    def _ledger(self, tx: Transaction, project_id: int) -> Ledger:
+        return Ledger(tx, project_id, self._engine_of(project_id), self._lifecycle)
+
+    def _record_alike(self, tx: Transaction, inlet: Inlet, batches: list[Batch]) -> list[Receipt]:
+        ledger = self._ledger(tx, inlet.project_id)
+        run_ids = [dict.fromkeys(entry.event.run_id for entry in batch.events) for batch in batches]
+        runs = ledger.open(set().union(*run_ids), inlet.origin)
+        fresh = _without_repeats(tx, runs, batches)
+
+        by_run: dict[str, list[Event]] = defaultdict(list)
+        for entries in fresh:
+            for entry in entries:
+                by_run[entry.event.run_id].append(entry.event)
+        for run_id, events in by_run.items():
+            runs[run_id].run.takes_directives |= inlet.takes_directives
+            ledger.add(runs[run_id], events)
+        ledger.close()
+
+        now = tx.now
+        event_rows.insert(
+            tx,
+            [
+                (runs[event.run_id].key, id_hash, seconds(event), now, body, content)
+                for entries in fresh
+                for event, id_hash, body, content in entries
+            ],
+        )
+        pending = directives.outstanding(tx, runs.values())
+        return [
+            Receipt(
+                accepted=len(entries),
+                duplicates=len(batch.events) - len(entries),
+                rejected=batch.rejected,
+                directives=[d for run_id in ids for d in pending.get(run_id, ())]
+                if pending
+                else [],
+            )
+            for batch, entries, ids in zip(batches, fresh, run_ids, strict=True)
+        ]
+
+
+def _without_repeats(
+    tx: Transaction, runs: dict[str, StoredRun], batches: list[Batch]
+) -> list[list[Admitted]]:
+    """Each batch's events, less those whose id their run has had before."""
+    asked = [
+        (key, entry.id_hash)
+        for batch in batches
+        for entry in batch.events
+        if entry.id_hash is not None and (key := runs[entry.event.run_id].key)
+    ]
+    seen: set[tuple[str, int | None]] = set()
+    if stored := event_rows.already_stored(tx, asked):
+        run_ids = {run.key: run_id for run_id, run in runs.items()}
+        seen = {(run_ids[key], id_hash) for key, id_hash in stored}
+
+    fresh: list[list[Admitted]] = []
+    for batch in batches:
+        fresh.append([])
+        for entry in batch.events:
+            identity = (entry.event.run_id, entry.id_hash)
+            if entry.id_hash is None or identity not in seen:
+                seen.add(identity)
+                fresh[-1].append(entry)
+    return fresh

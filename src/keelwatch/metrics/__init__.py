@@ -1,0 +1,1 @@
+"""Rollups, and the one definition of every aggregate figure."""

@@ -1,0 +1,45 @@
+"""Time buckets. Everything is counted at each width, and a period is read from as few as fit."""
+
+from math import ceil, inf
+
+FINEST = 5
+# Width, and how long buckets of that width are kept.
+KEPT_FOR = {FINEST: 3 * 3600, 60: 3 * 86400, 3600: 400 * 86400, 86400: inf}
+END_OF_TIME = 86400 * 400_000
+
+Span = tuple[int, int, int]  # width, first bucket, end
+
+
+def floor_to(moment: float, width: int) -> int:
+    return int(moment // width) * width
+
+
+def is_kept(bucket: float, width: int, now: float) -> bool:
+    return bucket > now - KEPT_FOR[width]
+
+
+def align(since: float | None, until: float | None, now: float) -> tuple[int, int]:
+    """Widen a period to the edges of the finest buckets that still exist there."""
+    start = 0 if since is None else floor_to(since, _finest_at(since, now))
+    if until is None:
+        return start, END_OF_TIME
+    width = _finest_at(until, now)
+    return start, ceil(until / width) * width
+
+
+def _finest_at(moment: float, now: float) -> int:
+    # Two widths of margin cover the coarser bucket's edge and a reader that is a moment behind.
+    return next(width for width in KEPT_FOR if is_kept(moment - 120 - 2 * width, width, now))
+
+
+def cover(start: int, end: int, widest: int = 86400) -> list[Span]:
+    """The buckets that make up an aligned period, with none wider than `widest`."""
+    for width in reversed(KEPT_FOR):
+        first, last = ceil(start / width) * width, floor_to(end, width)
+        if width <= widest and first < last:
+            return [
+                *cover(start, first, width - 1),
+                (width, first, last),
+                *cover(last, end, width - 1),
+            ]
+    return []

@@ -1,0 +1,81 @@
+"""Adds up events and runs in memory, ready to be stored as one delta."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from keelwatch.metrics.buckets import FINEST
+from keelwatch.metrics.cells import Cell, Place, Series
+from keelwatch.metrics.contribution import Contribution
+from keelwatch.metrics.histogram import bin_of
+from keelwatch.runs.events import Event, ModelCall, Score, ToolCall, seconds
+from keelwatch.runs.state import NANOS_PER_DOLLAR
+
+# The place, the number of the finest bucket, the series, and the tool, model or score.
+Key: TypeAlias = tuple[Place, int, Series, str]
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def _blank() -> Cell:
+    return Cell(defaultdict(int), defaultdict(int))
+
+
+class Tally:
+    """A `sign` of -1 takes back what was counted before."""
+
+    def __init__(self) -> None:
+        self._cells: dict[Key, Cell] = defaultdict(_blank)
+
+    def count_events(self, place: Place, events: Iterable[Event], sign: int = 1) -> None:
+        cells = self._cells
+        for event in events:
+            bucket = int(seconds(event) // FINEST)
+            cells[place, bucket, "events", ""].counts["events"] += sign
+            if isinstance(event, ToolCall):
+                _count_call(cells[place, bucket, "tool", event.tool], event, sign)
+            elif isinstance(event, ModelCall):
+                cell = cells[place, bucket, "model", event.model or ""]
+                _count_call(cell, event, sign)
+                _count_usage(cell, event, sign)
+            elif isinstance(event, Score):
+                counts = cells[place, bucket, "score", event.name].counts
+                counts["scores"] += sign
+                counts["sum"] += sign * event.value
+
+    def count_run(self, contribution: Contribution, sign: int = 1) -> None:
+        if contribution.cell.counts:
+            bucket = int(contribution.at // FINEST)
+            self._cells[contribution.place, bucket, "runs", ""].add(contribution.cell, sign)
+
+    def entries(self) -> list[tuple[Key, Cell]]:
+        return list(self._cells.items())
+
+
+def _count_call(cell: Cell, call: ToolCall | ModelCall, sign: int) -> None:
+    cell.counts["calls"] += sign
+    if call.error:
+        cell.counts["errors"] += sign
+    if call.duration_ms is not None:
+        cell.bins[bin_of(call.duration_ms)] += sign
+
+
+def _count_usage(cell: Cell, call: ModelCall, sign: int) -> None:
+    counts = cell.counts
+    for name in _TOKEN_COUNTS:
+        if tokens := getattr(call, name):
+            counts[name] += sign * tokens
+    if call.cost_usd is not None:
+        counts["priced"] += sign
+        # A float, because a sum of these over years can pass 64 bits.
+        counts["cost_nanos"] += sign * float(round(call.cost_usd * NANOS_PER_DOLLAR))
+
+
+def spread(
+    entries: Iterable[tuple[Key, Cell]],
+) -> Iterator[tuple[Series, int, str, Place, str, Cell]]:
+    """Every (series, time, slice, place, name, cell) that the entries count towards."""
+    for (place, number, series, name), cell in entries:
+        for slice_name in place.slices:
+            yield series, number * FINEST, slice_name, place, name, cell
+            if series == "tool":
+                yield "tools", number * FINEST, slice_name, place, "", cell

@@ -1,0 +1,1 @@
+"""The condition language, rule files, and the pure evaluation of rules."""

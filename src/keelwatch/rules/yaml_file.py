@@ -1,0 +1,192 @@
+"""Reads a YAML file into a model, and reports every problem with its file, line and column."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from keelwatch.rules.condition import InvalidConditionError
+from keelwatch.rules.spelling import suggest
+
+MAX_FILE_BYTES = 2 * 1024 * 1024
+MAX_VALUES = 200_000
+MAX_DEPTH = 64
+
+Model = TypeVar("Model", bound=BaseModel)
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    line: int
+    column: int
+    message: str
+
+
+class FileError(ValueError):
+    def __init__(self, name: str, problems: list[Problem]) -> None:
+        self.name, self.problems = name, sorted(set(problems))
+        super().__init__(
+            "\n".join(f"{name}:{p.line}:{p.column}: {p.message}" for p in self.problems)
+        )
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) <= MAX_FILE_BYTES:
+            return data.decode("utf-8-sig")
+        problem = Problem(1, 1, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+    except OSError as error:
+        problem = Problem(1, 1, f"cannot read the file: {error.strerror}")
+    except UnicodeDecodeError as error:
+        problem = Problem(
+            data.count(b"\n", 0, error.start) + 1, 1, "not UTF-8. Save the file as UTF-8"
+        )
+    raise FileError(str(path), [problem])
+
+
+def load(
+    text: str, model: type[Model], *, name: str, variables: Mapping[str, str] = os.environ
+) -> Model:
+    """Validators see the whole unvalidated document as their context."""
+    reader = _Reader(variables)
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        document = (reader.read(root) if root else None) or {}
+    except yaml.YAMLError as error:
+        raise FileError(name, [_syntax_problem(error, text)]) from None
+    except RecursionError:
+        raise FileError(
+            name, [Problem(1, 1, f"nested more than {MAX_DEPTH} levels deep")]
+        ) from None
+
+    problems = list(reader.problems)
+    try:
+        loaded = model.model_validate(document, context=document)
+    except ValidationError as error:
+        explained = {(problem.line, problem.column) for problem in problems}
+        found = (problem for details in error.errors() for problem in _explain(details, root))
+        problems += [p for p in found if (p.line, p.column) not in explained]
+    if problems:
+        raise FileError(name, problems)
+    return loaded
+
+
+class _Reader:
+    """Turns nodes into plain values. Scalars stay text, so `no` and `1.10` mean what they say."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.problems: list[Problem] = []
+        self._variables = variables
+        self._values_left = MAX_VALUES
+
+    def read(self, node: yaml.Node, depth: int = 0) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0 or depth > MAX_DEPTH:
+            problem = f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels, aliases included"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        if isinstance(node, yaml.MappingNode):
+            return self._read_mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.read(item, depth + 1) for item in node.value]
+        if node.tag.endswith(":null"):
+            return None
+        return _VARIABLE.sub(lambda found: self._variable(found, node), node.value)
+
+    def _read_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            content = self.read(value, depth)
+            if key.tag.endswith(":merge"):
+                for mapping in content if isinstance(content, list) else [content]:
+                    merged = (mapping if isinstance(mapping, dict) else {}) | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                self.problems.append(_at(key, "a key must be plain text. Put it in quotes"))
+            elif key.value in own:
+                message = (
+                    f"{key.value!r} is already set on line {lines[key.value]}. Remove or rename one"
+                )
+                self.problems.append(_at(key, message))
+            else:
+                own[key.value], lines[key.value] = content, key.start_mark.line + 1
+        return merged | own
+
+    def _variable(self, found: re.Match[str], node: yaml.Node) -> str:
+        value = self._variables.get(found[1]) or found[2]
+        if value is None:
+            message = (
+                f"the environment variable {found[1]} is not set. Set it, or write a value here"
+            )
+            self.problems.append(_at(node, message))
+        return value or ""
+
+
+def _at(node: yaml.Node | None, message: str, offset: int | None = None) -> Problem:
+    if node is None:
+        return Problem(1, 1, message)
+    line, column = node.start_mark.line + 1, node.start_mark.column + 1
+    if offset is not None and isinstance(node, yaml.ScalarNode) and node.end_mark.line + 1 == line:
+        column += offset + bool(node.style)
+    return Problem(line, column, message)
+
+
+def _syntax_problem(error: yaml.YAMLError, text: str) -> Problem:
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return Problem(line, 1, "a control character is not allowed here. Save the file as UTF-8")
+    mark, problem = error.problem_mark, str(error.problem)
+    if "'\\t'" in problem:
+        problem = "a tab is not allowed here. Indent with spaces"
+    elif error.context_mark and "quoted scalar" in str(error.context):
+        mark, problem = error.context_mark, f"{problem} in this quoted text. Check its quotes"
+    elif "aliases included" not in problem:
+        problem += ". Check the indentation, and put quotes around a value with : # or quotes in it"
+    return Problem(mark.line + 1, mark.column + 1, f"invalid YAML: {problem}")
+
+
+def _find(root: yaml.Node | None, path: tuple[int | str, ...]) -> tuple[yaml.Node | None, ...]:
+    """The key and value nodes at the end of the path, or as far along it as the file goes."""
+    key = value = root
+    for part in path:
+        if isinstance(value, yaml.SequenceNode) and isinstance(part, int):
+            key = value = value.value[part]
+        elif isinstance(value, yaml.MappingNode):
+            pairs = [
+                pair for pair in value.value if str(pair[0].value).lower() == str(part).lower()
+            ]
+            exact = [pair for pair in pairs if pair[0].value == part]
+            key, value = (exact or pairs or [(key, value)])[0]
+    return key, value
+
+
+def _explain(details: ErrorDetails, root: yaml.Node | None) -> Iterator[Problem]:
+    path, kind, context = details["loc"], details["type"], details.get("ctx", {})
+    key, value = _find(root, path)
+    field = next((str(part) for part in reversed(path) if isinstance(part, str)), "the file")
+    error = context.get("error")
+
+    if isinstance(error, InvalidConditionError):
+        yield from (_at(value, str(problem), problem.offset) for problem in error.problems)
+    elif kind == "unknown_key":
+        yield _at(key, details["msg"])
+    elif kind == "missing":
+        yield _at(key, f"{field!r} is missing here. Add it")
+    elif kind == "literal_error":
+        fix = suggest(str(details["input"]), re.findall(r"'(.*?)'", context["expected"]))
+        yield _at(value, f"{field} cannot be {details['input']!r}. {fix}")
+    elif kind in ("dict_type", "model_type", "model_attributes_type"):
+        yield _at(value, f"{field} must hold 'key: value' lines, indented under it")
+    elif error is not None:
+        yield _at(value if isinstance(value, yaml.ScalarNode) else key, str(error))
+    else:
+        yield _at(value, f"{field}: {details['msg'].replace('Input should', 'this should')}")

@@ -1,0 +1,92 @@
+"""Separates an event from its content: the arguments, results and messages that it carries."""
+
+import re
+from itertools import accumulate
+
+import msgspec
+
+from keelwatch.runs.events import Event, Step, ToolCall
+from keelwatch.runs.progress import step_digest
+
+MAX_CONTENT_BYTES = 256 * 1024
+MAX_TEXT_LENGTH = 4000
+MAX_NESTING = 100
+
+JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_ALL_BUT_BRACKETS = re.compile(rb'(?:[^"\[\]{}]++|' + JSON_STRING + rb")++", re.DOTALL)
+
+# Sorted keys make equal values equal bytes.
+_canonical_json = msgspec.json.Encoder(order="sorted").encode
+
+
+class NestedTooDeeplyError(ValueError):
+    def __init__(self, field: str | None = None) -> None:
+        super().__init__(f"nested more than {MAX_NESTING} levels deep")
+        self.field = field
+
+
+def extract_content(event: Event) -> bytes | None:
+    """The event's content as a JSON object, cut to size. A step gets its digest before any cut."""
+    whole: dict[str, bytes] = {}
+    for field in event.content_fields:
+        value = getattr(event, field)
+        if value is not None:
+            whole[field] = _encode(field, value)
+
+    if isinstance(event, Step) and event.digest is None:
+        error = event.error if isinstance(event, ToolCall) else event.reason or "denied"
+        event.digest = step_digest(event.tool, whole.get("args"), whole.get("result"), error)
+
+    if event.text_field and (text := getattr(event, event.text_field)):
+        setattr(event, event.text_field, _cut_text(text).replace("\0", "\ufffd"))
+    if not whole:
+        return None
+    return _canonical_json({field: msgspec.Raw(_cut(value)) for field, value in whole.items()})
+
+
+def restore_content(event: Event, content: bytes) -> None:
+    for field, value in msgspec.json.decode(content).items():
+        setattr(event, field, value)
+
+
+def _encode(field: str, value: object) -> bytes:
+    try:
+        encoded = _canonical_json(value)
+    except RecursionError:
+        raise NestedTooDeeplyError(field) from None
+    if type(value) is not str and _is_too_deep(encoded):
+        raise NestedTooDeeplyError(field)
+    return encoded
+
+
+def _is_too_deep(encoded: bytes) -> bool:
+    if len(encoded) <= 2 * MAX_NESTING or encoded.count(b"[") + encoded.count(b"{") <= MAX_NESTING:
+        return False
+    brackets = _ALL_BUT_BRACKETS.sub(b"", encoded)
+    return any(
+        depth > MAX_NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)
+    )
+
+
+def _cut(encoded: bytes) -> bytes:
+    if len(encoded) <= MAX_CONTENT_BYTES:
+        return encoded
+    text = msgspec.json.decode(encoded).encode() if encoded.startswith(b'"') else encoded
+    # Escaping can make text six times longer, and a value that was cut must not be cut again.
+    kept = MAX_CONTENT_BYTES - 100
+    while (
+        len(cut := _canonical_json(_mark(text[:kept].decode(errors="ignore"), len(text), "bytes")))
+        > MAX_CONTENT_BYTES
+    ):
+        kept //= 2
+    return cut
+
+
+def _cut_text(text: str) -> str:
+    if len(text) <= MAX_TEXT_LENGTH:
+        return text
+    return _mark(text[: MAX_TEXT_LENGTH - 100], len(text), "characters")
+
+
+def _mark(start: str, whole_size: int, unit: str) -> str:
+    return f"{start}… [truncated: {whole_size:,} {unit} in all]"

@@ -1,0 +1,87 @@
+"""Loads and saves run state. This is the hot path, so there is no ORM object per run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
+
+import msgspec
+
+from keelwatch.runs.state import Run
+from keelwatch.store import bulk
+from keelwatch.store.database import Transaction
+
+# Only live data opens incidents and feeds window rules.
+Origin = Literal["live", "imported", "evaluation"]
+
+decode_state = msgspec.msgpack.Decoder(Run).decode
+_encode_state = msgspec.msgpack.Encoder().encode
+
+_COPIED = {
+    "service": "service_name",
+    "environment": "environment_name",
+    **{name: name for name in ("agent", "release", "session_id", "parent_run_id")},
+    **{name: name for name in ("status", "outcome", "started_at", "ended_at")},
+}
+_copies = attrgetter(*_COPIED.values())
+_COLUMNS = (*_COPIED, "check_at", "counted", "state")
+
+_LOAD = (
+    "SELECT run_id, key, origin, check_at, counted, state FROM runs "
+    "WHERE project_id = ? AND run_id IN ({list})"
+)
+_INSERT = (
+    f"INSERT INTO runs (project_id, run_id, origin, {', '.join(_COLUMNS)}) "
+    "VALUES {rows} RETURNING run_id, key"
+)
+
+
+def _update(columns: Sequence[str]) -> str:
+    assignments = ", ".join(f"{name} = v.column{n}" for n, name in enumerate(columns, start=2))
+    return f"UPDATE runs SET {assignments} FROM (VALUES {{rows}}) AS v WHERE key = v.column1"
+
+
+_UPDATE_ALL = _update(_COLUMNS)
+_UPDATE_STATE = _update(["state"])
+
+
+@dataclass(slots=True)
+class StoredRun:
+    run_id: str
+    key: int  # 0 until it is first saved
+    origin: Origin
+    check_at: float | None
+    counted: bytes
+    run: Run
+    # Whether more than `state` changed. Naming an indexed column rewrites its index.
+    columns_changed: bool = False
+
+
+def load(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> dict[str, StoredRun]:
+    rows = bulk.execute(tx, _LOAD, [(run_id,) for run_id in run_ids], before=(project_id,))
+    return {
+        run_id: StoredRun(run_id, key, origin, check_at, counted, decode_state(state))
+        for run_id, key, origin, check_at, counted, state in rows
+    }
+
+
+def save(tx: Transaction, project_id: int, runs: Iterable[StoredRun]) -> None:
+    """Write the runs back, and give the new ones their keys."""
+    new: dict[str, StoredRun] = {}
+    inserts, full_updates, state_updates = [], [], []
+    for stored in runs:
+        state = _encode_state(stored.run)
+        if stored.key and not stored.columns_changed:
+            state_updates.append((stored.key, state))
+            continue
+        columns = (*_copies(stored.run), stored.check_at, stored.counted, state)
+        if stored.key:
+            full_updates.append((stored.key, *columns))
+        else:
+            new[stored.run_id] = stored
+            inserts.append((project_id, stored.run_id, stored.origin, *columns))
+
+    bulk.execute(tx, _UPDATE_STATE, state_updates)
+    bulk.execute(tx, _UPDATE_ALL, full_updates)
+    for run_id, key in bulk.execute(tx, _INSERT, inserts):
+        new[run_id].key = key

@@ -1,0 +1,28 @@
+from sqlmodel import Field
+
+from keelwatch.store.tables.base import BIG, NEVER_REUSE_KEYS, Table, moment, project_key, serial
+
+
+class Project(Table, table=True):
+    __tablename__ = "projects"
+
+    id: int = serial()
+    name: str = Field(unique=True)
+    created_at: float = moment()
+
+
+class Token(Table, table=True):
+    __tablename__ = "tokens"
+    __table_args__ = NEVER_REUSE_KEYS
+
+    id: int = serial()
+    project_id: int = project_key()
+    name: str
+    role: str
+    secret_hash: str = Field(unique=True)
+    # A board session is a short-lived token that ends with the one that signed in.
+    parent_id: int | None = Field(
+        default=None, foreign_key="tokens.id", ondelete="CASCADE", sa_type=BIG
+    )
+    created_at: float = moment()
+    expires_at: float | None = moment(default=None)

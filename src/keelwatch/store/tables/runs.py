@@ -1,0 +1,82 @@
+from sqlalchemy import BigInteger, Index, UniqueConstraint, text
+from sqlmodel import Field
+
+from keelwatch.store.tables.base import (
+    BIG,
+    NEVER_REUSE_KEYS,
+    Table,
+    incident_key,
+    moment,
+    partial_index,
+    project_key,
+    serial,
+)
+
+
+class RunRow(Table, table=True):
+    """`state` is the whole truth. The other columns are copies to search and sort by."""
+
+    __tablename__ = "runs"
+    __table_args__ = (
+        UniqueConstraint("project_id", "run_id"),
+        Index("ix_runs_newest", "project_id", "started_at", "key", "ended_at", "status"),
+        Index("ix_runs_newest_of_service", "project_id", "service", "started_at", "key"),
+        Index("ix_runs_last_ended", "project_id", "service", "environment", "ended_at"),
+        partial_index("ix_runs_due", "check_at", where=text("check_at IS NOT NULL")),
+        NEVER_REUSE_KEYS,
+    )
+
+    key: int = serial()
+    project_id: int = project_key()
+    run_id: str
+    origin: str
+    service: str
+    environment: str
+    agent: str | None
+    release: str | None
+    session_id: str | None
+    parent_run_id: str | None
+    status: str
+    outcome: str | None
+    started_at: float = moment()
+    ended_at: float | None = moment()
+    # Never later than the run's next deadline. It may be earlier, which saves a write per event.
+    check_at: float | None = moment()
+    # What the run has added to the rollups, so that late news can correct them.
+    counted: bytes
+    state: bytes
+
+
+class EventRow(Table, table=True):
+    """Within a run, `id` is the order in which events were applied."""
+
+    __tablename__ = "events"
+    __table_args__ = (Index("ix_events_of_run", "run_key", "id_hash", unique=True),)
+
+    id: int = serial()
+    run_key: int = Field(sa_type=BIG)
+    id_hash: int | None = Field(sa_type=BigInteger)
+    time: float = moment()
+    received_at: float = moment()
+    body: bytes
+    content: bytes | None
+
+
+class FiringRow(Table, table=True):
+    """A rule became true: for a run, or with no `run_key` for a window."""
+
+    __tablename__ = "firings"
+    __table_args__ = (Index("ix_firings_of_rule", "project_id", "rule", "at"),)
+
+    id: int = serial()
+    project_id: int = project_key()
+    run_key: int | None = Field(index=True, sa_type=BIG)
+    incident_id: int | None = incident_key(index=True)
+    rule: str
+    service: str
+    environment: str
+    at: float = moment()
+    step: int | None
+    occurrence: int
+    shadow: bool
+    cause: str

@@ -1,0 +1,107 @@
+"""The work that time brings. Deadlines live in the store, so a tick needs no memory of the last."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from apscheduler.schedulers.background import BackgroundScheduler
+from sqlmodel import select
+
+from keelwatch.config import LiveConfig
+from keelwatch.incidents.lifecycle import Lifecycle
+from keelwatch.incidents.upkeep import expire_directives, tend_incidents
+from keelwatch.incidents.window_watch import WindowWatch
+from keelwatch.ingest.recorder import Recorder
+from keelwatch.metrics import rollups
+from keelwatch.store.database import Database, StoreUnavailableError
+from keelwatch.store.duties import Downtime, Lease
+from keelwatch.store.tables.access import Project
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 1
+WINDOW_CHECK_SECONDS = 2
+# A backlog is worked off for this long in each tick, so that the other duties get their turn.
+_BACKLOG_SECONDS = 1.0
+
+
+class Ticker:
+    def __init__(
+        self, database: Database, config: LiveConfig, recorder: Recorder, lifecycle: Lifecycle
+    ) -> None:
+        self._database = database
+        self._config = config
+        self._recorder = recorder
+        self._lifecycle = lifecycle
+        self._windows = WindowWatch(database, lifecycle)
+        self._lease = Lease("tick")
+        self._downtime: Downtime | None = None  # None while another node holds the lease.
+        self._projects: list[int] = []
+        self._scheduler = BackgroundScheduler(
+            timezone="UTC", job_defaults={"coalesce": True, "misfire_grace_time": None}
+        )
+
+    def start(self) -> None:
+        self.tick()
+        self._scheduler.add_job(self.tick, "interval", seconds=TICK_SECONDS)
+        self._scheduler.add_job(self.check_windows, "interval", seconds=WINDOW_CHECK_SECONDS)
+        self._scheduler.start()
+
+    def stop(self) -> None:
+        if self._scheduler.running:
+            self._scheduler.shutdown()
+        with _duty("release the lease"), self._database.write() as tx:
+            self._lease.release(tx)
+
+    def tick(self) -> None:
+        with _duty("follow the configuration file"):
+            self._config.follow_file()
+        downtime = None
+        with _duty("renew the lease"), self._database.write() as tx:
+            downtime = self._lease.claim(tx)
+            self._projects = list(tx.exec(select(Project.id)))
+        self._downtime = downtime
+        if downtime is None:
+            return
+        with _duty("check on silent runs"):
+            _work_off(partial(self._recorder.sweep, downtime.end))
+        with _duty("tend incidents"), self._database.write() as tx:
+            expire_directives(tx, self._lifecycle)
+            for project_id in self._projects:
+                tend_incidents(
+                    tx, self._lifecycle, project_id, self._config.of(project_id), downtime
+                )
+
+    def check_windows(self) -> None:
+        downtime = self._downtime
+        if downtime is None:
+            return
+        for project_id in self._projects:
+            with _duty("merge rollups"):
+                _work_off(partial(self._merge_rollups, project_id))
+            with _duty("check window rules"):
+                self._windows.check(project_id, self._config.of(project_id), downtime)
+
+    def _merge_rollups(self, project_id: int) -> bool:
+        with self._database.write() as tx:
+            rollups.drop_expired(tx, project_id)
+            return rollups.merge_deltas(tx, project_id)
+
+
+def _work_off(step: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _BACKLOG_SECONDS
+    while step() and time.monotonic() < deadline:
+        pass
+
+
+@contextmanager
+def _duty(what: str) -> Iterator[None]:
+    """A duty that fails changes no state and does not hold up the others."""
+    try:
+        yield
+    except StoreUnavailableError as error:
+        log.warning("Keelwatch could not %s: %s", what, error)
+    except Exception:
+        log.exception("Keelwatch could not %s", what)
