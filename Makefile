@@ -24,7 +24,7 @@ bench: .venv/.dev
 constraints:
 	rm -rf build/pins
 	$(PYTHON) -m venv build/pins
-	build/pins/bin/pip install --quiet --editable '.[dev]'
+	build/pins/bin/pip install --quiet --editable '.[dev,frameworks]'
 	build/pins/bin/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:

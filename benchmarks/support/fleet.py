@@ -9,7 +9,7 @@ STEPS = 20
 
 
 class Fleet:
-    """`live` runs take turns. Each has 20 tool calls, 5 model calls, a score, a start and an end."""
+    """`live` runs take turns. Each has a start, 20 tool calls, 5 model calls, a score, an end."""
 
     def __init__(self, seed, live=1000, services=10, tools=5):
         self._random = rng = random.Random(seed)

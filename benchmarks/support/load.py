@@ -11,6 +11,10 @@ from urllib.parse import urlsplit
 from tests.support.client import ADMIN_TOKEN
 from tests.support.process import ServerProcess
 
+_HEAD = (
+    f"POST /v1/events HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n"
+    "content-type: application/json\r\ncontent-length: %d\r\n\r\n"
+).encode()
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
@@ -28,16 +32,10 @@ class Connection:
         return self
 
     async def post(self, body):
-        head = (
-            f"POST /v1/events HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n"
-            f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
-        )
-        self._writer.write(head.encode() + body)
+        self._writer.write(_HEAD % len(body) + body)
         headers = await self._reader.readuntil(b"\r\n\r\n")
         reply = await self._reader.readexactly(int(_LENGTH.search(headers)[1]))
-        assert headers.startswith(b"HTTP/1.1 200") and b'"duplicates":0,"rejected":[]' in reply, (
-            reply[:300]
-        )
+        assert b'"duplicates":0,"rejected":[]' in reply, reply[:300]
 
     def close(self):
         self._writer.close()

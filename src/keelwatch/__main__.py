@@ -1,3 +1,4 @@
 from keelwatch.cli import app
 
-app(prog_name="keelwatch")
+if __name__ == "__main__":
+    app(prog_name="keelwatch")

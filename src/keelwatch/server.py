@@ -62,7 +62,7 @@ class Server:
         self.sender = Sender(database, self.config.channels)
         lifecycle = Lifecycle(Outbox(self.config.channels, self.links, self.sender.wake))
         self.recorder = Recorder(database, self.config.engine, lifecycle)
-        self.intake = Intake(self.recorder, clock)
+        self.intake = Intake(self.recorder, self.config.engine, clock)
         self.ticker = Ticker(database, self.config, self.recorder, lifecycle)
         self.metrics = Metrics(database)
         self.history = History(database, self.links)

@@ -80,14 +80,9 @@ class Ticker:
             return
         for project_id in self._projects:
             with _duty("merge rollups"):
-                _work_off(partial(self._merge_rollups, project_id))
+                _work_off(partial(rollups.merge_deltas, self._database, project_id))
             with _duty("check window rules"):
                 self._windows.check(project_id, self._config.of(project_id), downtime)
-
-    def _merge_rollups(self, project_id: int) -> bool:
-        with self._database.write() as tx:
-            rollups.drop_expired(tx, project_id)
-            return rollups.merge_deltas(tx, project_id)
 
 
 def _work_off(step: Callable[[], bool]) -> None:

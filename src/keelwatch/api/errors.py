@@ -19,6 +19,18 @@ class ConflictError(RequestError):
     status = 409
 
 
+class UndecodableError(RequestError):
+    status = 400
+
+
+class TooLargeError(RequestError):
+    status = 413
+
+
+class UnsupportedError(RequestError):
+    status = 415
+
+
 def unavailable(error: Exception) -> JSONResponse:
     """Overload and a store that is down are both 503: stock OTLP exporters drop data on 429."""
     detail = f"Keelwatch cannot take this now ({error}). Send it again"

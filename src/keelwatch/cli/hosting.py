@@ -107,4 +107,4 @@ def _tune_interpreter() -> None:
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
     # A thread that comes back from the database should not wait 5 ms for its turn.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0005)

@@ -15,10 +15,10 @@ from keelwatch.api.queries import Filters, Page, Paging, cursor_at
 from keelwatch.api.times import rfc3339
 from keelwatch.history.views import DirectiveView, FiringView, OpenCallView, RunDetail, RunView
 from keelwatch.runs.events import Event
-from keelwatch.runs.state import Outcome, Status
-from keelwatch.store import event_rows
+from keelwatch.runs.state import Origin, Outcome, Status
+from keelwatch.store import event_format
 from keelwatch.store.database import Database, Transaction
-from keelwatch.store.run_rows import Origin, decode_state
+from keelwatch.store.run_rows import decode_state
 from keelwatch.store.tables.directives import Directive
 from keelwatch.store.tables.incidents import IncidentRun
 from keelwatch.store.tables.runs import EventRow, FiringRow, RunRow
@@ -109,8 +109,8 @@ class History:
                 if len(items) == wanted.limit or size > _PAGE_CONTENT_BYTES:
                     return Page(items=items, next=cursor_at(last))
                 content = content if wanted.content else None
-                items.append(_as_sent(event_rows.unpack(run_id, time, body, content)))
-                size, last = size + event_rows.unpacked_size(content), (time, row_id)
+                items.append(_as_sent(event_format.unpack(run_id, time, body, content)))
+                size, last = size + event_format.unpacked_size(content), (time, row_id)
         return Page(items=items, next=None)
 
 

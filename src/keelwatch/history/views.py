@@ -9,8 +9,7 @@ from typing_extensions import TypedDict
 from keelwatch.api.links import Links
 from keelwatch.api.times import Moment
 from keelwatch.incidents.views import DirectiveStatus, RowView
-from keelwatch.runs.state import Outcome, Run, Status
-from keelwatch.store.run_rows import Origin
+from keelwatch.runs.state import Origin, Outcome, Run, Status
 from keelwatch.store.tables.runs import FiringRow
 
 

@@ -1,5 +1,7 @@
 """Every change of an incident's state, with its timeline entry and its messages."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from sqlmodel import select
@@ -9,6 +11,7 @@ from keelwatch.incidents.outbox import Outbox
 from keelwatch.incidents.views import Resolution
 from keelwatch.rules.actions import ESCALATE
 from keelwatch.rules.firing import Firing
+from keelwatch.rules.sections import SeverityName
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, TimelineEntry
@@ -32,35 +35,27 @@ def record(
     tx.add(TimelineEntry(incident_id=incident.id, at=tx.now, kind=kind, actor=actor, text=text))
 
 
-def find_unresolved(
-    tx: Transaction, project_id: int, rule: str, service: str, environment: str, subject: str
-) -> Incident | None:
-    query = select(Incident).where(
-        INCIDENT_IS_UNRESOLVED,
-        Incident.project_id == project_id,
-        Incident.rule == rule,
-        Incident.service == service,
-        Incident.environment == environment,
-        Incident.subject == subject,
-    )
-    return tx.exec(query).first()
+class Cause(NamedTuple):
+    """A project has at most one unresolved incident for each."""
+
+    rule: str
+    service: str
+    environment: str
+    subject: str = ""
+
+
+def find_unresolved(tx: Transaction, project_id: int, cause: Cause) -> Incident | None:
+    query = select(Incident).where(INCIDENT_IS_UNRESOLVED, Incident.project_id == project_id)
+    return tx.exec(query.filter_by(**cause._asdict())).first()
 
 
 def open_or_renew(tx: Transaction, project_id: int, firing: Firing) -> tuple[Incident, bool]:
-    """The incident for this cause, and whether it is new. A new one has yet to be announced."""
-    cause = (firing.name, firing.service, firing.environment, firing.subject)
-    if incident := find_unresolved(tx, project_id, *cause):
-        incident.last_fired_at, incident.cleared_as = tx.now, None
-        return incident, False
-
+    """The incident for this firing, and whether it is new. A new one has yet to be announced."""
     rule = firing.rule
-    incident = Incident(
-        uid=uuid4().hex,
-        project_id=project_id,
-        rule=firing.name,
-        service=firing.service,
-        environment=firing.environment,
-        subject=firing.subject,
+    return _open_or_renew(
+        tx,
+        project_id,
+        Cause(firing.name, firing.service, firing.environment, firing.subject),
         kind="run" if rule.condition.is_about_a_run else "window",
         severity=rule.severity,
         title=firing.title,
@@ -70,12 +65,43 @@ def open_or_renew(tx: Transaction, project_id: int, firing: Firing) -> tuple[Inc
         actions=[str(action) for action in rule.action],
         runbook=rule.runbook,
         held=rule.page == "if_unhandled",
-        opened_at=tx.now,
-        last_fired_at=tx.now,
     )
+
+
+def open_without_rule(
+    tx: Transaction,
+    project_id: int,
+    cause: Cause,
+    *,
+    severity: SeverityName,
+    title: str,
+    detail: str,
+    actions: Sequence[str] = (),
+) -> tuple[Incident, bool]:
+    """Like `open_or_renew`, for trouble that an agent or Keelwatch itself reports."""
+    described = {"title": title, "cause": detail, "condition": "", "signals": {}, "runbook": None}
+    return _open_or_renew(
+        tx,
+        project_id,
+        cause,
+        kind="reported",
+        severity=severity,
+        actions=list(actions),
+        **described,
+    )
+
+
+def _open_or_renew(
+    tx: Transaction, project_id: int, key: Cause, **fields: Any
+) -> tuple[Incident, bool]:
+    if incident := find_unresolved(tx, project_id, key):
+        incident.last_fired_at, incident.cleared_as = tx.now, None
+        return incident, False
+    times = {"opened_at": tx.now, "last_fired_at": tx.now}
+    incident = Incident(uid=uuid4().hex, project_id=project_id, **key._asdict(), **times, **fields)
     tx.add(incident)
     tx.flush()
-    record(tx, incident, "opened", f"{firing.name} fired: {firing.cause}")
+    record(tx, incident, "opened", f"{key.rule} fired: {incident.cause}")
     return incident, True
 
 

@@ -5,14 +5,20 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from keelwatch.incidents import directives
-from keelwatch.incidents.lifecycle import Lifecycle, add_runs, open_or_renew
+from keelwatch.incidents.lifecycle import (
+    Cause,
+    Lifecycle,
+    add_runs,
+    open_or_renew,
+    open_without_rule,
+)
 from keelwatch.incidents.unhandled import review_held
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.rules.actions import KILL
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.rulebook import Rulebook
-from keelwatch.runs.events import ActionResult
+from keelwatch.runs.events import ActionResult, RuleFired
 from keelwatch.runs.state import Run
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
@@ -79,9 +85,12 @@ class Responder:
             )
         return incident
 
-    def to_results(self, results: Iterable[tuple[StoredRun, ActionResult]]) -> None:
+    def to_results(self, results: Iterable[tuple[StoredRun, ActionResult | RuleFired]]) -> None:
         went_wrong = False
         for stored, result in results:
+            if isinstance(result, RuleFired):
+                self._to_report(stored, result)
+                continue
             directive = directives.record_result(self._tx, stored, result)
             if directive is None or directive.status == "applied":
                 continue
@@ -93,6 +102,24 @@ class Responder:
                 )
         if went_wrong:
             review_held(self._tx, self._lifecycle, self._project_id)
+
+    def _to_report(self, stored: StoredRun, report: RuleFired) -> None:
+        if stored.origin != "live":
+            return
+        run = stored.run
+        cause = Cause(report.rule, run.service_name, run.environment_name)
+        incident, is_new = open_without_rule(
+            self._tx,
+            self._project_id,
+            cause,
+            severity=report.severity,
+            title=f"{report.rule}: {run.service_name}",
+            detail=report.cause or report.rule,
+            actions=report.actions,
+        )
+        add_runs(self._tx, incident, {stored.key})
+        if is_new:
+            self._lifecycle.announce(self._tx, incident)
 
     def to_activity(self, runs: Collection[StoredRun], rulebook: Rulebook) -> None:
         """While a window incident lasts, each run that it touches joins it and gets its actions."""

@@ -9,7 +9,7 @@ from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.incidents.unhandled import review_held
 from keelwatch.incidents.views import Resolution
 from keelwatch.rules.actions import KILL
-from keelwatch.rules.rule import Rule
+from keelwatch.rules.rule import RUN_INCIDENT_QUIET_PERIOD, Rule
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.store.database import Transaction
 from keelwatch.store.duties import Downtime
@@ -23,19 +23,19 @@ def tend_incidents(
     unresolved = select(Incident).where(INCIDENT_IS_UNRESOLVED, Incident.project_id == project_id)
     for incident in tx.exec(unresolved).all():
         rule = _rule_behind(incident, rulebook)
-        if rule is None:
+        quiet_for = tx.now - max(incident.last_fired_at, downtime.end)
+        if rule is None and incident.kind != "reported":
             lifecycle.resolve(tx, incident, "rule_removed")
         elif incident.cleared_as:
             lifecycle.clear(tx, incident, cast(Resolution, incident.cleared_as))
-        elif (
-            incident.kind == "run"
-            and tx.now - max(incident.last_fired_at, downtime.end) >= rule.closes_after
+        elif incident.kind != "window" and quiet_for >= (
+            rule.closes_after if rule else RUN_INCIDENT_QUIET_PERIOD
         ):
             lifecycle.clear(tx, incident, "quiet")
 
 
 def _rule_behind(incident: Incident, rulebook: Rulebook) -> Rule | None:
-    rules = rulebook.run_rules if incident.kind == "run" else rulebook.window_rules
+    rules = rulebook.window_rules if incident.kind == "window" else rulebook.run_rules
     rule = rules.get(incident.rule)
     if (
         rule

@@ -29,7 +29,7 @@ class IncidentView(BaseModel):
     service: str
     environment: str
     subject: str | None = Field(description="The tool, for a rule that is about one.")
-    kind: Literal["run", "window"]
+    kind: Literal["run", "window", "reported"]
     title: str
     cause: str = Field(description="What the rule saw when it first fired, in words.")
     condition: str

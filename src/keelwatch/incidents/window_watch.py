@@ -8,9 +8,9 @@ import msgspec
 from sqlalchemy import select
 from sqlmodel import col
 
-from keelwatch.incidents.lifecycle import Lifecycle, find_unresolved, open_or_renew, record
+from keelwatch.incidents.lifecycle import Cause, Lifecycle, find_unresolved, open_or_renew, record
 from keelwatch.incidents.responder import firing_row, involve
-from keelwatch.metrics.stored_windows import RunCache, StoredWindows
+from keelwatch.metrics.stored_windows import LastRunsCache, StoredWindows
 from keelwatch.metrics.windows import Group, WindowRule
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.rulebook import Rulebook
@@ -48,7 +48,7 @@ class WindowWatch:
     def __init__(self, database: Database, lifecycle: Lifecycle) -> None:
         self._database = database
         self._lifecycle = lifecycle
-        self._caches: dict[int, RunCache] = defaultdict(RunCache)
+        self._caches: dict[int, LastRunsCache] = defaultdict(LastRunsCache)
 
     def check(self, project_id: int, rulebook: Rulebook, downtime: Downtime) -> None:
         """The reading is done outside the write transaction, so that ingest never waits for it."""
@@ -68,7 +68,7 @@ class WindowWatch:
         if update.firing:
             self._fire(tx, project_id, update.firing)
         elif update.change in ("recovered", "no_data") and (
-            incident := find_unresolved(tx, project_id, *update.key)
+            incident := find_unresolved(tx, project_id, Cause(*update.key))
         ):
             self._lifecycle.clear(tx, incident, update.change)
 

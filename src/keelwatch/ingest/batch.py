@@ -1,30 +1,35 @@
-"""Gets events ready for the writer, so that it has only the work that must be done in order."""
+"""Gets events ready for the writer, so that it has only the work that must be done in order.
 
-import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+Large bodies are prepared in a worker process, so this module imports no database code.
+"""
+
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from operator import attrgetter
-from typing import NamedTuple, get_args
+from typing import TypeAlias, get_args
 
 import msgspec
 
 from keelwatch.api.errors import RequestError
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
-from keelwatch.runs.events import Event, seconds
-from keelwatch.store import event_rows
-from keelwatch.store.database import Clock
-from keelwatch.store.run_rows import Origin
+from keelwatch.runs.events import Event, Step
+from keelwatch.runs.state import Origin
+from keelwatch.runs.tool_policy import arguments_text
+from keelwatch.store import event_format
 
 EARLIEST = 946684800.0  # The year 2000.
 FURTHEST_AHEAD = 86400.0
 MAX_REJECTIONS = 100_000
-_TICK = 1e-6
+# Events with no time of their own are stamped this far apart, which keeps their order.
+ARRIVAL_STEP = 1e-6
 
 # These end up in text columns, where PostgreSQL refuses NUL.
 _NAMES = ("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id")
 _NAME_FIELDS = {
-    kind: (*_NAMES, *{"tool", "model", "name", "directive_id"} & set(kind.__struct_fields__))
+    kind: (
+        *_NAMES,
+        *{"tool", "model", "name", "rule", "directive_id"} & set(kind.__struct_fields__),
+    )
     for kind in get_args(Event)
 }
 _NAMES_OF = {kind: attrgetter(*fields) for kind, fields in _NAME_FIELDS.items()}
@@ -36,6 +41,10 @@ class InvalidEventError(ValueError):
         self.field = field
 
 
+# Turns a body into events. It must be picklable.
+Decoder: TypeAlias = Callable[[bytes], Iterable[Event | InvalidEventError]]
+
+
 class Rejection(msgspec.Struct):
     """An event that was not taken. `index` counts from 0, and blank lines do not count."""
 
@@ -44,15 +53,14 @@ class Rejection(msgspec.Struct):
     reason: str
 
 
-class Admitted(NamedTuple):
-    event: Event
+class Admitted(msgspec.Struct, array_like=True, gc=False):
+    event: Event  # With its time in Unix seconds, and without its content.
     id_hash: int | None
     body: bytes
     content: bytes | None
 
 
-@dataclass(frozen=True)
-class Inlet:
+class Inlet(msgspec.Struct, frozen=True):
     """How a batch came in."""
 
     project_id: int
@@ -61,39 +69,28 @@ class Inlet:
     takes_directives: bool = True
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(msgspec.Struct):
     inlet: Inlet
     events: list[Admitted]  # In time order.
     rejected: list[Rejection]
 
 
-class ArrivalClock:
-    """Stamps events that carry no time. No two stamps are equal, so their order is kept."""
+class Preparation(msgspec.Struct, frozen=True):
+    """What preparing a batch needs to know of the server."""
 
-    def __init__(self, clock: Clock) -> None:
-        self.now = clock
-        self._last = 0.0
-        self._lock = threading.Lock()
-
-    def stamp(self, now: float) -> float:
-        with self._lock:
-            # If the system clock was set back, follow it.
-            self._last = now if abs(now - self._last) > 60 else max(now, self._last + _TICK)
-            return self._last
+    inlet: Inlet
+    now: float
+    # Polling exemptions can look at a step's arguments.
+    keeps_arguments: bool = False
 
 
-def prepare(items: Iterable[Event | InvalidEventError], inlet: Inlet, clock: ArrivalClock) -> Batch:
-    now = clock.now()
-    events, contents, rejected = [], [], []
+def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
+    admitted, rejected = [], []
     for index, item in enumerate(items):
         try:
             if isinstance(item, InvalidEventError):
                 raise item
-            item.time = clock.stamp(now) if item.time is None else _checked_time(item.time, now)
-            _check_names(item)
-            contents.append(extract_content(item))
-            events.append(item)
+            admitted.append(_admit(item, how, how.now + index * ARRIVAL_STEP))
         except NestedTooDeeplyError as error:
             rejected.append(Rejection(index, error.field, f"{error.field}: {error}"))
         except InvalidEventError as error:
@@ -104,12 +101,32 @@ def prepare(items: Iterable[Event | InvalidEventError], inlet: Inlet, clock: Arr
                 f"over {MAX_REJECTIONS:,} events are invalid, so none was taken. First: {first}"
             )
 
-    admitted = [
-        Admitted(event, event_rows.id_hash(event), event_rows.pack_body(event), content)
-        for event, content in zip(events, event_rows.compress(contents), strict=True)
-    ]
-    admitted.sort(key=lambda entry: seconds(entry.event))
-    return Batch(inlet, admitted, rejected)
+    contents = event_format.compress([entry.content for entry in admitted])
+    for entry, content in zip(admitted, contents, strict=True):
+        entry.content = content
+    admitted.sort(key=attrgetter("event.time"))
+    return Batch(how.inlet, admitted, rejected)
+
+
+def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
+    """For a worker process: MessagePack crosses several times faster than a pickle would."""
+    return msgspec.msgpack.encode(prepare(decode(body), how))
+
+
+unpack_batch = msgspec.msgpack.Decoder(Batch).decode
+
+
+def _admit(event: Event, how: Preparation, arrived_at: float) -> Admitted:
+    event.time = arrived_at if event.time is None else _checked_time(event.time, how.now)
+    _check_names(event)
+    content = extract_content(event)
+    arguments = arguments_text(event) if how.keeps_arguments and isinstance(event, Step) else None
+    for field in event.content_fields:
+        setattr(event, field, None)
+    admitted = Admitted(event, event_format.id_hash(event), event_format.pack_body(event), content)
+    if arguments and isinstance(event, Step):
+        event.args = arguments
+    return admitted
 
 
 def _checked_time(time: float | datetime, now: float) -> float:
@@ -127,9 +144,6 @@ def _checked_time(time: float | datetime, now: float) -> float:
 def _check_names(event: Event) -> None:
     names = _NAMES_OF[type(event)](event)
     if "\0" in "".join(filter(None, names)):
-        field = next(
-            f
-            for f, name in zip(_NAME_FIELDS[type(event)], names, strict=True)
-            if name and "\0" in name
-        )
+        fields = zip(_NAME_FIELDS[type(event)], names, strict=True)
+        field = next(field for field, name in fields if name and "\0" in name)
         raise InvalidEventError(field, "cannot contain a NUL character")

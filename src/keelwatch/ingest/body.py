@@ -9,7 +9,7 @@ from io import BytesIO
 
 from starlette.requests import ClientDisconnect, Request
 
-from keelwatch.api.errors import RequestError
+from keelwatch.api.errors import TooLargeError, UndecodableError, UnsupportedError
 from keelwatch.store.database import StoreUnavailableError
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -19,18 +19,6 @@ _READ_TIMEOUT = 120.0
 _GZIP_MAGIC = b"\x1f\x8b"
 # What a request takes besides its body.
 _OVERHEAD = 8 * 2**10
-
-
-class UndecodableError(RequestError):
-    status = 400
-
-
-class TooLargeError(RequestError):
-    status = 413
-
-
-class UnsupportedError(RequestError):
-    status = 415
 
 
 class Share:

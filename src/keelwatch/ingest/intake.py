@@ -1,33 +1,46 @@
 """The way in for every wire format: read a body, prepare its events, and share a commit."""
 
 import asyncio
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias
 
+from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from starlette.requests import Request
 
-from keelwatch.ingest.batch import ArrivalClock, Batch, Inlet, InvalidEventError, prepare
+from keelwatch.ingest.batch import (
+    ARRIVAL_STEP,
+    Batch,
+    Decoder,
+    Inlet,
+    Preparation,
+    prepare,
+    prepare_packed,
+    unpack_batch,
+)
 from keelwatch.ingest.body import Budget
+from keelwatch.ingest.ledger import Engine
 from keelwatch.ingest.recorder import Receipt, Recorder
-from keelwatch.runs.events import Event
 from keelwatch.store.database import Clock, StoreUnavailableError
 
-Decoder: TypeAlias = Callable[[bytes], Iterable[Event | InvalidEventError]]
-
-# A smaller body takes less time to prepare than to hand to a thread.
-_INLINE_BYTES = 32 * 2**10
+# Larger bodies are prepared in worker processes, beside the writer instead of under its GIL.
+_INLINE_BYTES = 64 * 2**10
+_WORKERS = min(4, max(2, (os.cpu_count() or 1) - 1))
 # A commit is closed once it has this many, which bounds how long a page waits behind it.
-_EVENTS_PER_COMMIT = 2000
+_EVENTS_PER_COMMIT = 1000
 
 
 class Intake:
-    def __init__(self, recorder: Recorder, clock: Clock) -> None:
+    def __init__(
+        self, recorder: Recorder, engine_of: Callable[[int], Engine], clock: Clock
+    ) -> None:
         self.budget = Budget()
         self._recorder = recorder
-        self._arrivals = ArrivalClock(clock)
-        self._preparers = ThreadPoolExecutor(2, "prepare")
+        self._engine_of = engine_of
+        self._clock = clock
+        self._next_stamp = 0.0
+        self._workers = CapacityLimiter(_WORKERS)
         self._writer = ThreadPoolExecutor(1, "write")
         self._waiting: deque[tuple[Batch, asyncio.Future[Receipt]]] = deque()
         self._draining: asyncio.Task[None] | None = None
@@ -36,14 +49,7 @@ class Intake:
         """Returns once the request's events are on disk."""
         loop = asyncio.get_running_loop()
         with self.budget.share() as share:
-            body = await self.budget.read(request, share)
-            if len(body) <= _INLINE_BYTES:
-                batch = self._prepare(body, decode, inlet)
-            else:
-                batch = await loop.run_in_executor(
-                    self._preparers, self._prepare, body, decode, inlet
-                )
-            del body
+            batch = await self._prepare(await self.budget.read(request, share), decode, inlet)
             if not batch.events:
                 return Receipt(0, 0, batch.rejected, [])
 
@@ -56,11 +62,26 @@ class Intake:
     async def close(self) -> None:
         if self._draining:
             await self._draining
-        self._preparers.shutdown()
         self._writer.shutdown()
 
-    def _prepare(self, body: bytes, decode: Decoder, inlet: Inlet) -> Batch:
-        return prepare(decode(body), inlet, self._arrivals)
+    async def _prepare(self, body: bytes, decode: Decoder, inlet: Inlet) -> Batch:
+        now = self._clock()
+        # Arrival stamps never step back behind an earlier request's, unless the clock was reset.
+        now = self._next_stamp if 0 < self._next_stamp - now < 60 else now
+        policy = self._engine_of(inlet.project_id).rulebook.tool_policy
+        how = Preparation(inlet, now, policy.reads_arguments)
+        if len(body) <= _INLINE_BYTES:
+            batch = prepare(decode(body), how)
+        else:
+            try:
+                packed = await to_process.run_sync(
+                    prepare_packed, decode, body, how, limiter=self._workers
+                )
+            except BrokenWorkerProcess as error:
+                raise StoreUnavailableError("a worker process stopped") from error
+            batch = unpack_batch(packed)
+        self._next_stamp = now + (len(batch.events) + len(batch.rejected)) * ARRIVAL_STEP
+        return batch
 
     async def _drain(self) -> None:
         """Whatever arrives during one commit shares the next, so nobody waits on a timer."""

@@ -1,6 +1,7 @@
 """The runs that one transaction touches: folds events into them and keeps the rollups in step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from math import inf
 from operator import attrgetter
 
 from keelwatch.incidents.lifecycle import Lifecycle
@@ -12,15 +13,14 @@ from keelwatch.metrics.tally import Tally
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.run_judge import RunJudge
-from keelwatch.runs.events import ActionResult, Event
-from keelwatch.runs.state import Run
+from keelwatch.runs.events import ActionResult, Event, RuleFired
 from keelwatch.store import event_rows, run_rows
 from keelwatch.store.database import Transaction
-from keelwatch.store.run_rows import Origin, StoredRun
+from keelwatch.store.run_rows import StoredRun
 
 # While these stay the same, so do a live run's columns and what it adds to the rollups.
 _outline = attrgetter(
-    *("started_at", "finish", "given_up_at", "waiting"),
+    *("started_at", "finish", "given_up_at", "waiting", "sends_heartbeats"),
     *("agent", "service", "release", "environment", "session_id", "parent_run_id"),
 )
 
@@ -46,34 +46,25 @@ class Ledger:
         self._tally = Tally()
         self._changed: list[StoredRun] = []
         self._fired: list[tuple[StoredRun, Firing]] = []
-        self._results: list[tuple[StoredRun, ActionResult]] = []
-
-    def open(self, run_ids: Iterable[str], origin: Origin = "live") -> dict[str, StoredRun]:
-        """The runs with these ids. Those that do not exist yet are begun with this origin."""
-        wanted = sorted(run_ids)
-        runs = run_rows.load(self._tx, self._project_id, wanted)
-        for run_id in wanted:
-            if run_id not in runs:
-                runs[run_id] = StoredRun(run_id, 0, origin, None, b"", Run())
-        return runs
+        self._results: list[tuple[StoredRun, ActionResult | RuleFired]] = []
 
     def add(self, stored: StoredRun, events: Sequence[Event]) -> None:
         """Fold in all of a run's new events. Call it, or `wake`, once for each run."""
         run, judge = stored.run, self._engine.judge
-        before = _outline(run)
+        before, next_check = _outline(run), run.next_check
         for event in events:
             for firing in judge.observe(run, event):
                 self._fired.append((stored, firing))
-            if type(event) is ActionResult:
+            if type(event) is ActionResult or type(event) is RuleFired:
                 self._results.append((stored, event))
         run.heard_at = self._tx.now
         self._tally.count_events(self._recount(stored, before), events)
 
-        due_at = judge.due_at(run)
-        if stored.columns_changed or (
-            due_at and (stored.check_at is None or due_at < stored.check_at)
-        ):
-            stored.check_at, stored.columns_changed = due_at, True
+        # Otherwise the deadline has only moved later, and the sweep will find that out.
+        if stored.columns_changed or run.next_check < next_check:
+            due_at = judge.due_at(run)
+            if stored.columns_changed or (due_at or inf) < (stored.check_at or inf):
+                stored.check_at, stored.columns_changed = due_at, True
 
     def wake(self, stored: StoredRun, resumed_at: float) -> None:
         """Apply whatever has come due for a run without an event."""

@@ -9,8 +9,8 @@ from typing import get_args
 
 import msgspec
 
+from keelwatch.api.errors import UndecodableError
 from keelwatch.ingest.batch import InvalidEventError
-from keelwatch.ingest.body import UndecodableError
 from keelwatch.rules.spelling import suggest
 from keelwatch.runs.content import JSON_STRING, NestedTooDeeplyError
 from keelwatch.runs.events import Event

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 import msgspec
 from sqlmodel import col, select
@@ -13,8 +13,10 @@ from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.ingest.batch import Admitted, Batch, Inlet, Rejection
 from keelwatch.ingest.ledger import Engine, Ledger
 from keelwatch.runs.events import Event, seconds
-from keelwatch.store import bulk, event_rows
+from keelwatch.runs.state import Run
+from keelwatch.store import bulk, event_rows, run_rows
 from keelwatch.store.database import Database, Transaction
+from keelwatch.store.run_cache import RunCache
 from keelwatch.store.run_rows import StoredRun
 from keelwatch.store.tables.runs import RunRow
 
@@ -37,13 +39,19 @@ class Recorder:
         self._database = database
         self._engine_of = engine_of
         self._lifecycle = lifecycle
+        self._cache = RunCache()
 
     def record(self, batches: Sequence[Batch]) -> list[Receipt]:
         """Apply the batches in this order. Either all of them are stored or none is."""
-        receipts = []
+        receipts, touched = [], []
         with self._database.write() as tx:
-            for inlet, alike in groupby(batches, key=lambda batch: batch.inlet):
-                receipts += self._record_alike(tx, inlet, list(alike))
+            for inlet, group in groupby(batches, key=lambda batch: batch.inlet):
+                alike = list(group)
+                runs = self._open_runs(tx, inlet, alike)
+                receipts += self._record_alike(tx, inlet, alike, runs)
+                touched.append((inlet.project_id, runs.values()))
+        for project_id, saved in touched:
+            self._cache.keep(project_id, saved)
         return receipts
 
     def sweep(self, resumed_at: float) -> bool:
@@ -56,7 +64,7 @@ class Recorder:
                 by_project[project_id].append(run_id)
             for project_id, run_ids in by_project.items():
                 ledger = self._ledger(tx, project_id)
-                for stored in ledger.open(run_ids).values():
+                for stored in run_rows.load(tx, project_id, run_ids).values():
                     ledger.wake(stored, resumed_at)
                 ledger.close()
         return len(rows) == _RUNS_PER_SWEEP
@@ -64,10 +72,20 @@ class Recorder:
     def _ledger(self, tx: Transaction, project_id: int) -> Ledger:
         return Ledger(tx, project_id, self._engine_of(project_id), self._lifecycle)
 
-    def _record_alike(self, tx: Transaction, inlet: Inlet, batches: list[Batch]) -> list[Receipt]:
+    def _open_runs(
+        self, tx: Transaction, inlet: Inlet, batches: list[Batch]
+    ) -> dict[str, StoredRun]:
+        run_ids = dict.fromkeys(chain.from_iterable(map(_run_ids, batches)))
+        runs = self._cache.take(tx, inlet.project_id, run_ids)
+        for run_id in run_ids:
+            if run_id not in runs:
+                runs[run_id] = StoredRun(run_id, 0, inlet.origin, None, b"", 0, Run())
+        return runs
+
+    def _record_alike(
+        self, tx: Transaction, inlet: Inlet, batches: list[Batch], runs: dict[str, StoredRun]
+    ) -> list[Receipt]:
         ledger = self._ledger(tx, inlet.project_id)
-        run_ids = [dict.fromkeys(entry.event.run_id for entry in batch.events) for batch in batches]
-        runs = ledger.open(set().union(*run_ids), inlet.origin)
         fresh = _without_repeats(tx, runs, batches)
 
         by_run: dict[str, list[Event]] = defaultdict(list)
@@ -83,9 +101,8 @@ class Recorder:
         event_rows.insert(
             tx,
             [
-                (runs[event.run_id].key, id_hash, seconds(event), now, body, content)
-                for entries in fresh
-                for event, id_hash, body, content in entries
+                (runs[e.event.run_id].key, e.id_hash, seconds(e.event), now, e.body, e.content)
+                for e in chain.from_iterable(fresh)
             ],
         )
         pending = directives.outstanding(tx, runs.values())
@@ -94,12 +111,19 @@ class Recorder:
                 accepted=len(entries),
                 duplicates=len(batch.events) - len(entries),
                 rejected=batch.rejected,
-                directives=[d for run_id in ids for d in pending.get(run_id, ())]
-                if pending
-                else [],
+                directives=_directives_for(batch, pending),
             )
-            for batch, entries, ids in zip(batches, fresh, run_ids, strict=True)
+            for batch, entries in zip(batches, fresh, strict=True)
         ]
+
+
+def _run_ids(batch: Batch) -> list[str]:
+    return [entry.event.run_id for entry in batch.events]
+
+
+def _directives_for(batch: Batch, pending: dict[str, list[Instruction]]) -> list[Instruction]:
+    mentioned = dict.fromkeys(_run_ids(batch)) if pending else {}
+    return [directive for run_id in mentioned for directive in pending.get(run_id, ())]
 
 
 def _without_repeats(

@@ -10,7 +10,7 @@ from keelwatch.ingest.batch import Inlet
 from keelwatch.ingest.intake import Intake
 from keelwatch.ingest.recorder import Receipt
 from keelwatch.runs.events import Event
-from keelwatch.store.run_rows import Origin
+from keelwatch.runs.state import Origin
 
 _ORIGINS = get_args(Origin)
 (_EVENT, _RECEIPT), SCHEMAS = msgspec.json.schema_components(

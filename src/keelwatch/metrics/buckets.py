@@ -5,6 +5,7 @@ from math import ceil, inf
 FINEST = 5
 # Width, and how long buckets of that width are kept.
 KEPT_FOR = {FINEST: 3 * 3600, 60: 3 * 86400, 3600: 400 * 86400, 86400: inf}
+CLOCK_SKEW = 60.0
 END_OF_TIME = 86400 * 400_000
 
 Span = tuple[int, int, int]  # width, first bucket, end
@@ -25,6 +26,26 @@ def align(since: float | None, until: float | None, now: float) -> tuple[int, in
         return start, END_OF_TIME
     width = _finest_at(until, now)
     return start, ceil(until / width) * width
+
+
+def window(now: float, older: float, newer: float) -> tuple[int, int]:
+    """Edges for a rule's period, from `older` to `newer` seconds ago, within 5% of its length.
+
+    One that ends now reaches a little further, for agents whose clocks are ahead.
+    """
+    length = older - newer
+
+    def edge(moment: float) -> int:
+        return floor_to(moment, max(_widest_within(length / 20), _finest_at(moment, now)))
+
+    if newer:
+        return edge(now - older), edge(now - newer)
+    width = max(60, _widest_within(length / 4))
+    return edge(now - older), floor_to(now + CLOCK_SKEW, width) + width
+
+
+def _widest_within(length: float) -> int:
+    return max((width for width in KEPT_FOR if width <= length), default=FINEST)
 
 
 def _finest_at(moment: float, now: float) -> int:

@@ -1,7 +1,7 @@
 """A cell holds the counts and the latency sketch of one series in one time bucket."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -9,7 +9,7 @@ import msgspec
 Series = Literal["events", "runs", "tool", "tools", "model", "score"]
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, array_like=True, frozen=True, gc=False, cache_hash=True):
     """Where a run and its events are counted."""
 
     origin: str

@@ -36,10 +36,9 @@ class Counter:
         ]
 
     def place(self, run: Run, origin: str) -> Place:
-        slices = _WHOLE_SERVICE
+        slices: tuple[str, ...] = _WHOLE_SERVICE
         if self._slices:
-            matching = [name for name, match in self._slices.items() if match.covers_slice(run)]
-            slices = (*slices, *matching)  # type: ignore[assignment]
+            slices += tuple(name for name, match in self._slices.items() if match.covers_slice(run))
         return Place(origin, run.service_name, run.environment_name, run.release or "", slices)
 
     def contribution(self, run: Run, origin: str) -> Contribution:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from sqlalchemy import select, union_all
+from sqlalchemy import SelectBase, bindparam, or_, select, union_all
 from sqlmodel import col
 
 from keelwatch.metrics import buckets
@@ -51,28 +51,25 @@ class RollupReader:
         self, series: Series, scope: Scope, start: int, end: int, widest: int = 86400
     ) -> Iterator[Reading]:
         """The cells of a period from `buckets.align`. They may be shared: do not change them."""
-        query = select(
-            *map(col, (Rollup.bucket, Rollup.service, Rollup.environment)),
-            *map(col, (Rollup.release, Rollup.name, Rollup.cell)),
-        ).where(
-            col(Rollup.project_id) == self._project_id,
-            col(Rollup.series) == series,
-            col(Rollup.slice) == scope.slice,
-            col(Rollup.origin).in_(scope.origins),
-        )
-        if scope.service is not None:
-            query = query.where(col(Rollup.service) == scope.service)
-        if scope.environment is not None:
-            query = query.where(col(Rollup.environment) == scope.environment)
-
-        spans = [
-            query.where(col(Rollup.width) == width, col(Rollup.bucket).between(first, last - 1))
-            for width, first, last in buckets.cover(start, end, widest)
-        ]
+        spans = buckets.cover(start, end, widest)
         if spans:
-            for bucket, service, environment, release, name, cell in bulk.fetch(
-                self._tx, union_all(*spans)
-            ):
+            query = _query(
+                len(spans), scope.origins, scope.service is not None, scope.environment is not None
+            )
+            edges = {
+                f"span_{n}_{part}": value
+                for n, span in enumerate(spans)
+                for part, value in enumerate(span)
+            }
+            names = {
+                "service": scope.service,
+                "environment": scope.environment,
+                "slice": scope.slice,
+            }
+            rows = bulk.fetch(
+                self._tx, query, project=self._project_id, series=series, **names, **edges
+            )
+            for bucket, service, environment, release, name, cell in rows:
                 yield Reading(bucket, service, environment, release, name, decode_cell(cell))
         for bucket, slice_name, place, name, cell in self._unmerged[series]:
             if start <= bucket < end and scope.covers(slice_name, place):
@@ -88,3 +85,37 @@ class RollupReader:
             for series, bucket, slice_name, place, name, cell in read_delta(*delta):
                 unmerged[series].append((bucket, slice_name, place, name, cell))
         return unmerged
+
+
+@cache
+def _query(
+    spans: int, origins: tuple[str, ...], by_service: bool, by_environment: bool
+) -> SelectBase:
+    columns = (
+        Rollup.bucket,
+        Rollup.service,
+        Rollup.environment,
+        Rollup.release,
+        Rollup.name,
+        Rollup.cell,
+    )
+    query = select(*map(col, columns)).where(
+        col(Rollup.project_id) == bindparam("project"),
+        col(Rollup.series) == bindparam("series"),
+        col(Rollup.slice) == bindparam("slice"),
+        or_(*(col(Rollup.origin) == origin for origin in origins)),
+    )
+    if by_service:
+        query = query.where(col(Rollup.service) == bindparam("service"))
+    if by_environment:
+        query = query.where(col(Rollup.environment) == bindparam("environment"))
+    return union_all(
+        *(
+            query.where(
+                col(Rollup.width) == bindparam(f"span_{n}_0"),
+                col(Rollup.bucket) >= bindparam(f"span_{n}_1"),
+                col(Rollup.bucket) < bindparam(f"span_{n}_2"),
+            )
+            for n in range(spans)
+        )
+    )

@@ -2,23 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import msgspec
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 from sqlmodel import col
 
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell, Place, Series, decode_cell, encode
 from keelwatch.metrics.tally import Key, Tally, spread
 from keelwatch.store import bulk
-from keelwatch.store.database import Transaction
+from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.rollups import Rollup, RollupDelta
 
 # Bounds how long one merge keeps the writer.
 _MOST_ENTRIES_AT_ONCE = 20_000
 _MOST_DELTAS_AT_ONCE = 2000
 
+_Cells: TypeAlias = dict[tuple[Any, ...], Cell]
 _decode_entries = msgspec.msgpack.Decoder(list[tuple[Key, Cell]]).decode
 _KEY = (
     "project_id",
@@ -38,6 +39,13 @@ _EXISTING = (
 )
 _INSERT = f"INSERT INTO rollups ({', '.join(_KEY)}, cell) VALUES {{rows}}"
 _UPDATE = "UPDATE rollups SET cell = v.column2 FROM (VALUES {rows}) AS v WHERE id = v.column1"
+_TAKE = "DELETE FROM rollup_deltas WHERE id IN ({list}) RETURNING id"
+_OLDEST_DELTAS = (
+    select(col(RollupDelta.id), col(RollupDelta.created_at), col(RollupDelta.entries))
+    .where(col(RollupDelta.project_id) == bindparam("project"))
+    .order_by(col(RollupDelta.id))
+    .limit(_MOST_DELTAS_AT_ONCE)
+)
 _APPEND = "INSERT INTO rollup_deltas (project_id, created_at, entries) VALUES {rows}"
 
 
@@ -55,59 +63,66 @@ def read_delta(
     return spread(decoded)
 
 
-def merge_deltas(tx: Transaction, project_id: int) -> bool:
-    """Move the oldest deltas into buckets of every width. Returns whether more may be waiting."""
-    delta = RollupDelta
-    query = select(col(delta.id), col(delta.created_at), col(delta.entries)).where(
-        col(delta.project_id) == project_id
-    )
-    waiting = bulk.fetch(tx, query.order_by(col(delta.id)).limit(_MOST_DELTAS_AT_ONCE))
+def merge_deltas(database: Database, project_id: int) -> bool:
+    """Move the oldest deltas into buckets of every width. Returns whether more may be waiting.
 
-    finest: dict[tuple[Any, ...], Cell] = defaultdict(Cell)
-    merged = []
-    for delta_id, created_at, entries in waiting:
-        for series, bucket, slice_name, place, name, cell in read_delta(created_at, entries):
-            finest[series, bucket, slice_name, *place[:4], name].add(cell)
-        merged.append((delta_id,))
-        if len(finest) >= _MOST_ENTRIES_AT_ONCE:
-            break
-
-    bulk.execute(tx, "DELETE FROM rollup_deltas WHERE id IN ({list})", merged)
-    level = finest
-    for width in buckets.KEPT_FOR:
-        level = _widen(level, width)
-        additions = {
-            (project_id, series, width, bucket, *rest): cell
-            for (series, bucket, *rest), cell in level.items()
-            if buckets.is_kept(bucket, width, tx.now)
-        }
-        _add_to_stored(tx, additions)
+    The sums are made before the write begins, so that ingest does not wait for them.
+    """
+    with database.read() as tx:
+        waiting = bulk.fetch(tx, _OLDEST_DELTAS, project=project_id)
+        merged, finest = _sum_up(waiting)
+        updates, inserts = _added_to_stored(tx, _at_every_width(finest, project_id, tx.now))
+    if merged:
+        with database.write() as tx:
+            if len(bulk.execute(tx, _TAKE, merged)) < len(merged):
+                tx.rollback()  # Another node has merged them meanwhile.
+                return False
+            bulk.execute(tx, _UPDATE, updates)
+            bulk.execute(tx, _INSERT, inserts)
+            _drop_expired(tx, project_id)
     return len(merged) < len(waiting) or len(merged) == _MOST_DELTAS_AT_ONCE
 
 
-def _widen(cells: dict[tuple[Any, ...], Cell], width: int) -> dict[tuple[Any, ...], Cell]:
-    if width == buckets.FINEST:
-        return cells
-    wider: dict[tuple[Any, ...], Cell] = defaultdict(Cell)
-    for (series, bucket, *rest), cell in cells.items():
-        wider[series, bucket - bucket % width, *rest].add(cell)
-    return wider
+def _sum_up(deltas: list[list[Any]]) -> tuple[list[tuple[int]], _Cells]:
+    """The ids of as many deltas as one merge takes, and their cells."""
+    ids = []
+    cells: _Cells = defaultdict(Cell)
+    for delta_id, created_at, entries in deltas:
+        for series, bucket, slice_name, place, name, cell in read_delta(created_at, entries):
+            where = (place.origin, place.service, place.environment, place.release)
+            cells[series, bucket, slice_name, *where, name].add(cell)
+        ids.append((delta_id,))
+        if len(cells) >= _MOST_ENTRIES_AT_ONCE:
+            break
+    return ids, cells
 
 
-def _add_to_stored(tx: Transaction, additions: dict[tuple[Any, ...], Cell]) -> None:
+def _at_every_width(cells: _Cells, project_id: int, now: float) -> _Cells:
+    additions = {}
+    for width in buckets.KEPT_FOR:
+        if width != buckets.FINEST:
+            finer, cells = cells, defaultdict(Cell)
+            for (series, bucket, *rest), cell in finer.items():
+                cells[series, bucket - bucket % width, *rest].add(cell)
+        for (series, bucket, *rest), cell in cells.items():
+            if buckets.is_kept(bucket, width, now):
+                additions[project_id, series, width, bucket, *rest] = cell
+    return additions
+
+
+def _added_to_stored(tx: Transaction, additions: _Cells) -> tuple[list[Any], list[Any]]:
+    """The rows to update and the rows to insert."""
     missing = dict(enumerate(additions.items()))
+    numbered_keys = [(number, *key) for number, key in enumerate(additions)]
     updates = []
-    for position, row_id, stored in bulk.execute(
-        tx, _EXISTING, [(n, *key) for n, (key, _) in missing.items()]
-    ):
+    for number, row_id, stored in bulk.execute(tx, _EXISTING, numbered_keys):
         cell = decode_cell(stored)
-        cell.add(missing.pop(position)[1])
+        cell.add(missing.pop(number)[1])
         updates.append((row_id, encode(cell)))
-    bulk.execute(tx, _UPDATE, updates)
-    bulk.execute(tx, _INSERT, [(*key, encode(cell)) for key, cell in missing.values()])
+    return updates, [(*key, encode(cell)) for key, cell in missing.values()]
 
 
-def drop_expired(tx: Transaction, project_id: int) -> None:
+def _drop_expired(tx: Transaction, project_id: int) -> None:
     """Fine buckets go once they are old. What they counted lives on in the wider ones."""
     for width in list(buckets.KEPT_FOR)[:-1]:
         expired = select(col(Rollup.id)).where(

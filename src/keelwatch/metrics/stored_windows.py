@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlmodel import col
 
 from keelwatch.metrics import buckets
@@ -19,15 +19,26 @@ from keelwatch.store.tables.runs import RunRow
 
 # A service that has sent nothing for this long is taken to be retired.
 REMEMBERED_FOR = 30 * 86400.0
-CLOCK_SKEW = 60.0
 # How many runs are looked through for the latest ones of a slice.
 _SLICE_SEARCH = 5000
-# Past this many, one query for all services is cheaper than one for each.
-_SEPARATE_QUERIES = 1
+_LAST_RUNS = (
+    select(col(RunRow.counted))
+    .where(
+        col(RunRow.project_id) == bindparam("project"),
+        col(RunRow.service) == bindparam("service"),
+        col(RunRow.environment) == bindparam("environment"),
+        col(RunRow.ended_at) <= bindparam("until"),
+        col(RunRow.outcome).is_not(None),
+        col(RunRow.origin) == "live",
+        col(RunRow.parent_run_id).is_(None),
+    )
+    .order_by(col(RunRow.ended_at).desc())
+    .limit(bindparam("most"))
+)
 
 
 @dataclass
-class RunCache:
+class LastRunsCache:
     """The latest runs of each service, good for as long as nothing new is heard from it."""
 
     entries: dict[tuple[str, Group], tuple[float, int, Sequence[Contribution]]] = field(
@@ -37,7 +48,7 @@ class RunCache:
 
 class StoredWindows:
     def __init__(
-        self, tx: Transaction, project_id: int, downtime: Downtime, cache: RunCache
+        self, tx: Transaction, project_id: int, downtime: Downtime, cache: LastRunsCache
     ) -> None:
         self.downtime = downtime
         self._tx = tx
@@ -46,7 +57,6 @@ class StoredWindows:
         self._reader = RollupReader(tx, project_id)
         self._changed: dict[tuple[Series, str], dict[Group, float]] = {}
         self._periods: dict[tuple[Series, str, int, int], dict[Group, dict[str, Cell]]] = {}
-        self._asked: dict[tuple[Series, str, int, int], int] = defaultdict(int)
 
     def last_heard(self, slice_name: str) -> Mapping[Group, float]:
         return self._last_change("events", slice_name)
@@ -54,13 +64,10 @@ class StoredWindows:
     def cells(
         self, series: Series, slice_name: str, group: Group, older: float, newer: float
     ) -> Mapping[str, Cell]:
-        key = (series, slice_name, *window_edges(self._tx.now, older, newer))
+        key = (series, slice_name, *buckets.window(self._tx.now, older, newer))
         if key not in self._periods:
-            self._asked[key] += 1
-            if self._asked[key] <= _SEPARATE_QUERIES:
-                return self._read(series, Scope(*group, slice_name, ("live",)), *key[2:])[group]
             self._periods[key] = self._read(
-                series, Scope(None, None, slice_name, ("live",)), *key[2:]
+                series, Scope(slice=slice_name, origins=("live",)), *key[2:]
             )
         return self._periods[key][group]
 
@@ -93,30 +100,13 @@ class StoredWindows:
         return groups
 
     def _query_last_runs(self, slice_name: str, group: Group, limit: int) -> list[Contribution]:
-        query = (
-            select(col(RunRow.counted))
-            .where(
-                col(RunRow.project_id) == self._project_id,
-                col(RunRow.service) == group.service,
-                col(RunRow.environment) == group.environment,
-                col(RunRow.ended_at) <= self._tx.now + CLOCK_SKEW,
-                col(RunRow.outcome).is_not(None),
-                col(RunRow.origin) == "live",
-                col(RunRow.parent_run_id).is_(None),
-            )
-            .order_by(col(RunRow.ended_at).desc())
-            .limit(_SLICE_SEARCH if slice_name else limit)
+        rows = bulk.fetch(
+            self._tx,
+            _LAST_RUNS,
+            project=self._project_id,
+            until=self._tx.now + buckets.CLOCK_SKEW,
+            most=_SLICE_SEARCH if slice_name else limit,
+            **group._asdict(),
         )
-        runs = (decode_contribution(counted) for (counted,) in bulk.fetch(self._tx, query))
+        runs = (decode_contribution(counted) for (counted,) in rows)
         return [run for run in runs if slice_name in run.place.slices][:limit]
-
-
-def window_edges(now: float, older: float, newer: float) -> tuple[int, int]:
-    """Bucket edges for a period, such that periods which meet neither overlap nor leave a gap."""
-    start, _ = buckets.align(now - older, None, now)
-    end = (
-        buckets.align(now - newer, None, now)[0]
-        if newer
-        else buckets.floor_to(now + 2 * CLOCK_SKEW, 60)
-    )
-    return start, end

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
 
-from keelwatch.metrics import figures
+from keelwatch.metrics import buckets, figures
 from keelwatch.metrics.cells import Cell, Series, total
 from keelwatch.metrics.contribution import Contribution
 from keelwatch.rules.checker import measured
@@ -169,33 +169,37 @@ class WindowRule:
 
     def _cell(self, signal: Signal, subject: _Subject, now: float) -> Cell:
         inner, window = measured(signal), self.rule.window
-        if signal is not inner:
-            subject = replace(subject, fresh_from=0.0)
-        lookback = signal.argument if signal is not inner else None
-        assert not isinstance(lookback, str)
-
-        if window.runs is None:
-            length = window.seconds
-        elif signal is inner:
+        if signal is inner and window.runs:
             return total(run.cell for run in self._last_runs(subject, window.runs))
-        elif signal.name == "earlier" and lookback is None:
-            return total(
-                run.cell for run in self._last_runs(subject, 2 * window.runs)[window.runs :]
-            )
-        else:
-            runs = self._last_runs(subject, window.runs)
-            length = max(0.0, now - runs[-1].at) if runs else 0.0
-
         if signal is inner:
-            older, newer = min(length, now - subject.fresh_from), 0.0
-        elif signal.name == "earlier":
-            older, newer = length + (lookback or length), lookback or length
-        else:
-            older, newer = length + (lookback or _DEFAULT_BASELINE), length
-        series = WINDOW_SIGNALS[inner.name].source
+            return self._period(inner, subject, min(window.seconds, now - subject.fresh_from), 0.0)
+
+        lookback = float(signal.argument or 0.0)
+        if window.runs:
+            return self._before_last_runs(
+                signal, replace(subject, fresh_from=0.0), window.runs, now
+            )
+        if signal.name == "earlier":
+            shift = lookback or window.seconds
+            return self._period(inner, subject, window.seconds + shift, shift)
+        return self._period(
+            inner, subject, window.seconds + (lookback or _DEFAULT_BASELINE), window.seconds
+        )
+
+    def _before_last_runs(self, lookback: Signal, subject: _Subject, runs: int, now: float) -> Cell:
+        if lookback.name == "earlier":
+            return total(run.cell for run in self._last_runs(subject, 2 * runs)[runs:])
+        length = float(lookback.argument or _DEFAULT_BASELINE)
+        rest = total([self._period(measured(lookback), subject, length, 0.0)])
+        start, _ = buckets.window(now, length, 0.0)
+        rest.add(total(run.cell for run in self._last_runs(subject, runs) if run.at >= start), -1)
+        return rest
+
+    def _period(self, signal: Signal, subject: _Subject, older: float, newer: float) -> Cell:
+        series = WINDOW_SIGNALS[signal.name].source
         cells = subject.source.cells(series, self._slice, subject.group, older, newer)
         if series in ("tool", "score"):
-            return cells.get(subject.tool if series == "tool" else str(inner.argument)) or Cell()
+            return cells.get(subject.tool if series == "tool" else str(signal.argument)) or Cell()
         return _sum(cells.values())
 
     def _last_runs(self, subject: _Subject, limit: int) -> Sequence[Contribution]:

@@ -79,7 +79,7 @@ incidents:
     summary: "The last {value} runs of {service} failed"
 
   completion_drop:
-    condition: "task_completion_rate < baseline(task_completion_rate, 1d) - 15%"
+    condition: "task_completion_rate < baseline(task_completion_rate, 7d) - 15%"
     window: 200 runs
     min_samples: 200
     severity: major

@@ -181,6 +181,9 @@ class Rule(Section):
         if window and window.runs and "condition" in info.data:
             if window is value and info.data["condition"].sources != {"runs"}:
                 raise ValueError("only signals about runs can use the last N runs. Give a time")
+            signals = info.data["condition"].signals
+            if any(signal.name == "earlier" and signal.argument for signal in signals):
+                raise ValueError("earlier(…) with a time needs a window that is a time too")
             if window is not value and value > window.runs:
                 raise ValueError(f"a window of {window} never holds {value} samples. Lower this")
         return value

@@ -94,6 +94,9 @@ class ToolCall(Step, tag="tool_call", kw_only=True):
     duration_ms: Milliseconds | None = None
     error: str | None = None
     server: Annotated[Name | None, Meta(description="The MCP server of the tool.")] = None
+    allowed_by: Annotated[Name | None, Meta(description="The constraint decision behind it.")] = (
+        None
+    )
 
 
 class ToolDenied(Step, tag="tool_denied", kw_only=True):
@@ -152,6 +155,24 @@ class ActionResult(BaseEvent, tag="action_result", kw_only=True):
     detail: str | None = None
 
 
+class RuleFired(BaseEvent, tag="rule_fired", kw_only=True):
+    """A check inside the agent fired, such as a budget or a constraint. It opens an incident."""
+
+    text_field = "cause"
+
+    rule: RequiredName
+    severity: Literal["info", "warning", "major", "critical"] = "major"
+    cause: Annotated[
+        str | None, Meta(description="Names and numbers only: it is sent to outside services.")
+    ] = None
+    tool: Name | None = None
+    occurrence: Annotated[int, Meta(ge=1, le=10**9)] = 1
+    actions: Annotated[
+        tuple[RequiredName, ...],
+        Meta(max_length=16, description="What the agent is doing about it."),
+    ] = ()
+
+
 class RunFinished(BaseEvent, tag="run_finished", kw_only=True):
     """The run ended. Hitting a step limit is `failed` with the reason `step_limit`."""
 
@@ -180,6 +201,7 @@ Event: TypeAlias = (
     | Waiting
     | Heartbeat
     | ActionResult
+    | RuleFired
     | RunFinished
     | Feedback
 )

@@ -5,6 +5,7 @@ from keelwatch.runs.events import (
     Feedback,
     Heartbeat,
     ModelCall,
+    RuleFired,
     RunFinished,
     Score,
     Step,
@@ -55,6 +56,8 @@ def apply(run: Run, event: Event, policy: ToolPolicy) -> bool:
         _record_verdict(run, event.user_verified, at)
     elif isinstance(event, Feedback):
         _record_verdict(run, event.user_verified, at)
+    elif isinstance(event, RuleFired):
+        run.rule_fired = True
     return renamed
 
 

@@ -16,6 +16,8 @@ DEFAULT_ENVIRONMENT = "default"
 NANOS_PER_DOLLAR = 10**9
 
 Status = Literal["running", "waiting", "cancelled", "completed", "failed", "killed", "lost"]
+# Only live runs open incidents and feed window rules.
+Origin = Literal["live", "imported", "evaluation"]
 # How an ended run counts. The first three are `completed`, split by the user's verdict.
 Outcome = Literal["verified", "unverified", "rejected", "failed", "killed", "lost"]
 

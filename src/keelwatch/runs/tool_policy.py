@@ -22,16 +22,23 @@ class Polling:
     def covers(self, step: Step) -> bool:
         if not fnmatchcase(step.tool, self.tool):
             return False
-        if self.args is None:
-            return True
-        text = step.args if isinstance(step.args, str) else msgspec.json.encode(step.args).decode()
-        return fnmatchcase(text, f"*{self.args}*")
+        return self.args is None or fnmatchcase(arguments_text(step), f"*{self.args}*")
+
+
+def arguments_text(step: Step) -> str:
+    if isinstance(step.args, str):
+        return step.args
+    return msgspec.json.encode(step.args, order="sorted").decode()
 
 
 @dataclass(frozen=True)
 class ToolPolicy:
     polling: Sequence[Polling] = ()
     hung_after: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def reads_arguments(self) -> bool:
+        return any(polling.args is not None for polling in self.polling)
 
     def polling_budget(self, step: Step) -> float | None:
         return next((polling.budget for polling in self.polling if polling.covers(step)), None)

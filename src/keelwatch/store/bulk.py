@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import LargeBinary, SelectBase, func, select
+from sqlalchemy import Executable, LargeBinary, SelectBase, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from keelwatch.store.database import Transaction
@@ -47,17 +47,27 @@ def insert_new(tx: Transaction, table: type[Table], rows: list[dict[str, Any]]) 
         tx.connection().execute(insert(table).on_conflict_do_nothing(), rows)
 
 
-def fetch(tx: Transaction, query: SelectBase) -> list[list[Any]]:
-    """Every row of a query, packed into one by the database. Floats keep 15 digits."""
-    columns = list(query.subquery().columns)
-    binary = [i for i, column in enumerate(columns) if isinstance(column.type, LargeBinary)]
-    values = (func.hex(column) if i in binary else column for i, column in enumerate(columns))
-    packed = tx.connection().execute(select(func.json_group_array(func.json_array(*values))))
-    rows: list[list[Any]] = msgspec.json.decode(packed.scalar_one())
+def fetch(tx: Transaction, query: SelectBase, **parameters: Any) -> list[list[Any]]:
+    """Every row of a query, packed into one by the database. Floats keep 15 digits.
+
+    A query that is built once and given `parameters` is much cheaper than a new one each time.
+    """
+    packed, binary = _packed(query)
+    rows: list[list[Any]] = msgspec.json.decode(
+        tx.connection().execute(packed, parameters).scalar_one()
+    )
     for position in binary:
         for row in rows:
             row[position] = bytes.fromhex(row[position])
     return rows
+
+
+@lru_cache(maxsize=256)
+def _packed(query: SelectBase) -> tuple[Executable, list[int]]:
+    columns = list(query.subquery().columns)
+    binary = [i for i, column in enumerate(columns) if isinstance(column.type, LargeBinary)]
+    values = (func.hex(column) if i in binary else column for i, column in enumerate(columns))
+    return select(func.json_group_array(func.json_array(*values))), binary
 
 
 def chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:

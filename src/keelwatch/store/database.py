@@ -17,13 +17,14 @@ Clock: TypeAlias = Callable[[], float]
 
 _LOCK_WAIT = 30.0
 _PRAGMAS = (
+    "page_size=8192",
     "journal_mode=WAL",
     "synchronous=FULL",
     "foreign_keys=ON",
     "temp_store=MEMORY",
     "journal_size_limit=67108864",
 )
-_WRITER_PRAGMAS = ("cache_size=-49152", "wal_autocheckpoint=4000")
+_WRITER_PRAGMAS = ("cache_size=-49152", "wal_autocheckpoint=3000")
 
 
 class StoreUnavailableError(Exception):

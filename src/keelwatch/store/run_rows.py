@@ -3,16 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Literal
 
 import msgspec
 
-from keelwatch.runs.state import Run
+from keelwatch.runs.state import Origin, Run
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
-
-# Only live data opens incidents and feeds window rules.
-Origin = Literal["live", "imported", "evaluation"]
 
 decode_state = msgspec.msgpack.Decoder(Run).decode
 _encode_state = msgspec.msgpack.Encoder().encode
@@ -24,10 +20,10 @@ _COPIED = {
     **{name: name for name in ("status", "outcome", "started_at", "ended_at")},
 }
 _copies = attrgetter(*_COPIED.values())
-_COLUMNS = (*_COPIED, "check_at", "counted", "state")
+_COLUMNS = (*_COPIED, "check_at", "counted", "version", "state")
 
 _LOAD = (
-    "SELECT run_id, key, origin, check_at, counted, state FROM runs "
+    "SELECT run_id, key, origin, check_at, counted, version, state FROM runs "
     "WHERE project_id = ? AND run_id IN ({list})"
 )
 _INSERT = (
@@ -42,7 +38,7 @@ def _update(columns: Sequence[str]) -> str:
 
 
 _UPDATE_ALL = _update(_COLUMNS)
-_UPDATE_STATE = _update(["state"])
+_UPDATE_STATE = _update(["version", "state"])
 
 
 @dataclass(slots=True)
@@ -52,6 +48,7 @@ class StoredRun:
     origin: Origin
     check_at: float | None
     counted: bytes
+    version: int
     run: Run
     # Whether more than `state` changed. Naming an indexed column rewrites its index.
     columns_changed: bool = False
@@ -60,8 +57,8 @@ class StoredRun:
 def load(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> dict[str, StoredRun]:
     rows = bulk.execute(tx, _LOAD, [(run_id,) for run_id in run_ids], before=(project_id,))
     return {
-        run_id: StoredRun(run_id, key, origin, check_at, counted, decode_state(state))
-        for run_id, key, origin, check_at, counted, state in rows
+        run_id: StoredRun(run_id, key, origin, check_at, counted, version, decode_state(state))
+        for run_id, key, origin, check_at, counted, version, state in rows
     }
 
 
@@ -71,10 +68,12 @@ def save(tx: Transaction, project_id: int, runs: Iterable[StoredRun]) -> None:
     inserts, full_updates, state_updates = [], [], []
     for stored in runs:
         state = _encode_state(stored.run)
+        stored.version += 1
         if stored.key and not stored.columns_changed:
-            state_updates.append((stored.key, state))
+            state_updates.append((stored.key, stored.version, state))
             continue
-        columns = (*_copies(stored.run), stored.check_at, stored.counted, state)
+        stored.columns_changed = False
+        columns = (*_copies(stored.run), stored.check_at, stored.counted, stored.version, state)
         if stored.key:
             full_updates.append((stored.key, *columns))
         else:

@@ -100,6 +100,7 @@ def upgrade() -> None:
             ["project_id"], ["projects.id"], name=op.f("fk_rollup_deltas_project_id")
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_rollup_deltas")),
+        sqlite_autoincrement=True,
     )
     op.create_table(
         "rollups",
@@ -159,6 +160,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.Double(), nullable=False),
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("check_at", sa.Double(), nullable=True),
+        sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("counted", sa.LargeBinary(), nullable=False),
         sa.Column("state", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_runs_project_id")),

@@ -1,13 +1,14 @@
 from sqlalchemy import BigInteger, Index
 from sqlmodel import Field
 
-from keelwatch.store.tables.base import Table, moment, project_key, serial
+from keelwatch.store.tables.base import NEVER_REUSE_KEYS, Table, moment, project_key, serial
 
 
 class RollupDelta(Table, table=True):
     """What one transaction adds to the rollups. Writers only append, so they never wait."""
 
     __tablename__ = "rollup_deltas"
+    __table_args__ = NEVER_REUSE_KEYS
 
     id: int = serial()
     project_id: int = project_key()

@@ -42,6 +42,8 @@ class RunRow(Table, table=True):
     ended_at: float | None = moment()
     # Never later than the run's next deadline. It may be earlier, which saves a write per event.
     check_at: float | None = moment()
+    # Rises with every write, so that a cached copy can be checked cheaply.
+    version: int
     # What the run has added to the rollups, so that late news can correct them.
     counted: bytes
     state: bytes
