@@ -79,7 +79,13 @@ def open_without_rule(
     actions: Sequence[str] = (),
 ) -> tuple[Incident, bool]:
     """Like `open_or_renew`, for trouble that an agent or Keelwatch itself reports."""
-    described = {"title": title, "cause": detail, "condition": "", "signals": {}, "runbook": None}
+    described: dict[str, Any] = {
+        "title": title,
+        "cause": detail,
+        "condition": "",
+        "signals": {},
+        "runbook": None,
+    }
     return _open_or_renew(
         tx,
         project_id,
@@ -97,8 +103,8 @@ def _open_or_renew(
     if incident := find_unresolved(tx, project_id, key):
         incident.last_fired_at, incident.cleared_as = tx.now, None
         return incident, False
-    times = {"opened_at": tx.now, "last_fired_at": tx.now}
-    incident = Incident(uid=uuid4().hex, project_id=project_id, **key._asdict(), **times, **fields)
+    fields |= {"opened_at": tx.now, "last_fired_at": tx.now}
+    incident = Incident(uid=uuid4().hex, project_id=project_id, **key._asdict(), **fields)
     tx.add(incident)
     tx.flush()
     record(tx, incident, "opened", f"{key.rule} fired: {incident.cause}")
