@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import delete
 from sqlmodel import col, select
 
+from keelwatch.access import audit
 from keelwatch.access.callers import Caller, Role
 from keelwatch.api.errors import ConflictError, NotFoundError
 from keelwatch.api.times import Moment
@@ -89,6 +90,9 @@ class Tokens:
         secret = new_secret()
         with self._database.write() as tx:
             token = add_token(tx, caller.project_id, name, role, secret, lifetime=lifetime)
+            audit.record(
+                tx, caller.project_id, caller.name, "token.create", token.id, name=name, role=role
+            )
         return NewToken(token=secret, **TokenView.model_validate(token).model_dump())
 
     def list(self, caller: Caller) -> list[TokenView]:
@@ -106,6 +110,9 @@ class Tokens:
             if token.id == caller.token_id:
                 raise ConflictError("a token cannot revoke itself. Use another admin token")
             tx.delete(token)
+            audit.record(
+                tx, caller.project_id, caller.name, "token.revoke", token.id, name=token.name
+            )
         self._cache.clear()
 
     def open_session(self, caller: Caller, lifetime: float) -> str:

@@ -1,3 +1,6 @@
+from typing import Any
+
+from sqlalchemy import JSON, Index
 from sqlmodel import Field
 
 from keelwatch.store.tables.base import BIG, NEVER_REUSE_KEYS, Table, moment, project_key, serial
@@ -26,3 +29,16 @@ class Token(Table, table=True):
     )
     created_at: float = moment()
     expires_at: float | None = moment(default=None)
+
+
+class AuditEntry(Table, table=True):
+    __tablename__ = "audit_log"
+    __table_args__ = (Index("ix_audit_log_newest", "project_id", "at", "id"), NEVER_REUSE_KEYS)
+
+    id: int = serial()
+    project_id: int = project_key()
+    at: float = moment()
+    actor: str
+    action: str
+    target: str
+    detail: dict[str, Any] = Field(sa_type=JSON)
