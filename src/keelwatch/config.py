@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from keelwatch.incidents.channels import AnyChannel
+from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.ingest.ledger import Engine
 from keelwatch.rules import yaml_file
-from keelwatch.rules.rulebook import Name, Rulebook
 from keelwatch.store.database import Clock
 
 log = logging.getLogger(__name__)
@@ -71,11 +70,8 @@ class Settings(BaseSettings):
         return parts.geturl().rstrip("/")
 
 
-class Config(Rulebook):
+class Config(PagingSections):
     """Keelwatch's configuration file."""
-
-    channels: dict[Name, AnyChannel] = Field(default_factory=dict)
-    """Where people hear of incidents, by name."""
 
 
 def load_config(path: Path | None) -> Config:
@@ -112,9 +108,6 @@ class LiveConfig:
 
     def engine(self, project_id: int) -> Engine:
         return self._loaded.engine
-
-    def channels(self, project_id: int) -> dict[str, AnyChannel]:
-        return self._loaded.config.channels
 
     def follow_file(self) -> None:
         """Reload once a change has been seen twice, so that a half-written file is never read."""

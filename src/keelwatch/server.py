@@ -16,19 +16,18 @@ from keelwatch.access.gate import Gate
 from keelwatch.access.tokens import Tokens
 from keelwatch.api.application import create_api
 from keelwatch.api.links import Links
+from keelwatch.authoring import routes as rule_routes
+from keelwatch.authoring.backtests import Backtests
+from keelwatch.authoring.status import RuleStates
 from keelwatch.config import LiveConfig, Settings
 from keelwatch.history import routes as history_routes
 from keelwatch.history.runs import History
-from keelwatch.incidents import routes as incident_routes
-from keelwatch.incidents.desk import Desk
-from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.incidents.outbox import Outbox
-from keelwatch.incidents.sender import Sender
 from keelwatch.ingest import routes as ingest_routes
 from keelwatch.ingest.intake import Intake
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.metrics import routes as metric_routes
 from keelwatch.metrics.summary import Metrics
+from keelwatch.oncall.service import OnCall
 from keelwatch.store.database import Clock, Database
 from keelwatch.store.migrate import migrate
 from keelwatch.store.tables.access import Project
@@ -59,14 +58,16 @@ class Server:
         self.first_tokens = bootstrap(database, settings.data_dir, admin_token)
 
         self.tokens = Tokens(database)
-        self.sender = Sender(database, self.config.channels)
-        lifecycle = Lifecycle(Outbox(self.config.channels, self.links, self.sender.wake))
+        self.on_call = OnCall(database, self.config, self.links, settings.data_dir)
+        self.sender, lifecycle = self.on_call.sender, self.on_call.lifecycle
         self.recorder = Recorder(database, self.config.engine, lifecycle)
         self.intake = Intake(self.recorder, self.config.engine, clock)
-        self.ticker = Ticker(database, self.config, self.recorder, lifecycle)
+        self.ticker = Ticker(database, self.config, self.recorder, lifecycle, self.on_call.duties)
         self.metrics = Metrics(database)
         self.history = History(database, self.links)
-        self.desk = Desk(database, lifecycle, self.links)
+        self.desk = self.on_call.desk
+        self.rules = RuleStates(database, self.config)
+        self.backtests = Backtests(database, self.config.of)
         self.app = Gate(self._api(), self.tokens, self.links.prefix)
 
     def _api(self) -> FastAPI:
@@ -74,8 +75,9 @@ class Server:
         # Routes are tried in order, so the busiest comes first.
         api.include_router(ingest_routes.router(self.intake))
         api.include_router(history_routes.router(self.history))
-        api.include_router(incident_routes.router(self.desk))
+        api.include_router(self.on_call.router())
         api.include_router(metric_routes.router(self.metrics))
+        api.include_router(rule_routes.router(self.rules, self.backtests))
         api.include_router(access_routes.router(self.tokens))
         api.include_router(self._own_routes())
         return api
@@ -110,5 +112,5 @@ class Server:
         finally:
             await self.intake.close()
             await asyncio.to_thread(self.ticker.stop)
-            await asyncio.to_thread(self.sender.stop)
+            await asyncio.to_thread(self.on_call.stop)
             self.database.close()

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,6 +15,7 @@ from keelwatch.incidents.upkeep import expire_directives, tend_incidents
 from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.metrics import rollups
+from keelwatch.rules.window_judge import CHECK_SECONDS
 from keelwatch.store.database import Database, StoreUnavailableError
 from keelwatch.store.duties import Downtime, Lease
 from keelwatch.store.tables.access import Project
@@ -22,15 +23,20 @@ from keelwatch.store.tables.access import Project
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
-WINDOW_CHECK_SECONDS = 2
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0
 
 
 class Ticker:
     def __init__(
-        self, database: Database, config: LiveConfig, recorder: Recorder, lifecycle: Lifecycle
+        self,
+        database: Database,
+        config: LiveConfig,
+        recorder: Recorder,
+        lifecycle: Lifecycle,
+        duties: Mapping[str, Callable[[int], None]],
     ) -> None:
+        self._duties = duties
         self._database = database
         self._config = config
         self._recorder = recorder
@@ -46,7 +52,9 @@ class Ticker:
     def start(self) -> None:
         self.tick()
         self._scheduler.add_job(self.tick, "interval", seconds=TICK_SECONDS)
-        self._scheduler.add_job(self.check_windows, "interval", seconds=WINDOW_CHECK_SECONDS)
+        self._scheduler.add_job(self.check_windows, "interval", seconds=CHECK_SECONDS)
+        for what in self._duties:
+            self._scheduler.add_job(self.do_duties, "interval", [what], seconds=TICK_SECONDS)
         self._scheduler.start()
 
     def stop(self) -> None:
@@ -73,6 +81,13 @@ class Ticker:
                 tend_incidents(
                     tx, self._lifecycle, project_id, self._config.of(project_id), downtime
                 )
+
+    def do_duties(self, *which: str) -> None:
+        """Those named, or all. Each is scheduled apart, because some wait on the network."""
+        for what in which or self._duties:
+            for project_id in self._projects if self._downtime else ():
+                with _duty(what):
+                    self._duties[what](project_id)
 
     def check_windows(self) -> None:
         downtime = self._downtime

@@ -28,9 +28,9 @@ class _Host(uvicorn.Server):
 class Harness(Client):
     """With `live=True` it runs on the real clock, and ticks and sends by itself."""
 
-    def __init__(self, folder, config=None, *, live=False, **settings):
+    def __init__(self, folder, config=None, *, live=False, now=START, **settings):
         folder.mkdir(parents=True, exist_ok=True)
-        self.now = START
+        self.now = now
         self._live = live
         self._port = 0
         self.settings = Settings(data_dir=folder / "data", admin_token=ADMIN_TOKEN, **settings)
@@ -75,6 +75,7 @@ class Harness(Client):
     def tick(self):
         self.server.ticker.tick()
         self.server.ticker.check_windows()
+        self.server.ticker.do_duties()
         self.deliver()
 
     def deliver(self):

@@ -14,7 +14,9 @@ from keelwatch.store.database import StoreUnavailableError
 
 SESSION_COOKIE = "keelwatch_session"
 SIGN_IN_PATH = "/ui/sign-in"
-OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", SIGN_IN_PATH})
+# These check a signature instead of a token.
+CALLBACK_PATHS = ("/v1/callbacks/pagerduty", "/v1/callbacks/slack")
+OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", *CALLBACK_PATHS, SIGN_IN_PATH})
 
 
 class Gate:

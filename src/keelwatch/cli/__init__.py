@@ -5,10 +5,13 @@ from typing import Annotated
 import typer
 
 from keelwatch import __version__
-from keelwatch.cli import serve
+from keelwatch.cli import oncall, rules, serve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(rules.init)
+app.add_typer(rules.app, name="rules")
+oncall.add_to(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -35,13 +35,14 @@ def window(now: float, older: float, newer: float) -> tuple[int, int]:
     """
     length = older - newer
 
-    def edge(moment: float) -> int:
-        return floor_to(moment, max(_widest_within(length / 20), _finest_at(moment, now)))
+    def edge(ago: float, precision: float) -> int:
+        return floor_to(now - ago, max(_widest_within(precision), _finest_at(now - ago, now)))
 
+    start = edge(older, length / 20)
     if newer:
-        return edge(now - older), edge(now - newer)
+        return start, edge(newer, min(length, newer) / 20)
     width = max(60, _widest_within(length / 4))
-    return edge(now - older), floor_to(now + CLOCK_SKEW, width) + width
+    return start, floor_to(now + CLOCK_SKEW, width) + width
 
 
 def _widest_within(length: float) -> int:

@@ -50,7 +50,7 @@ _APPEND = "INSERT INTO rollup_deltas (project_id, created_at, entries) VALUES {r
 
 
 def append(tx: Transaction, project_id: int, tally: Tally) -> None:
-    if entries := tally.entries():
+    if entries := tally.take():
         bulk.execute(tx, _APPEND, [(project_id, tx.now, encode(entries))])
 
 

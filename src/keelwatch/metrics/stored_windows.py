@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select
 from sqlmodel import col
 
 from keelwatch.metrics import buckets
-from keelwatch.metrics.cells import Cell, Series
+from keelwatch.metrics.cells import Cell, Series, total
 from keelwatch.metrics.contribution import Contribution, decode_contribution
 from keelwatch.metrics.reader import RollupReader, Scope
 from keelwatch.metrics.windows import Group
@@ -21,6 +21,8 @@ from keelwatch.store.tables.runs import RunRow
 REMEMBERED_FOR = 30 * 86400.0
 # How many runs are looked through for the latest ones of a slice.
 _SLICE_SEARCH = 5000
+# A change is stamped when its transaction begins, and may be seen only this much later.
+_SETTLING = 30.0
 _LAST_RUNS = (
     select(col(RunRow.counted))
     .where(
@@ -38,12 +40,16 @@ _LAST_RUNS = (
 
 
 @dataclass
-class LastRunsCache:
-    """The latest runs of each service, good for as long as nothing new is heard from it."""
+class _LastRuns:
+    reader: object
+    read_at: float
+    limit: int
+    runs: Sequence[Contribution]
+    totals: dict[int, Cell] = field(default_factory=dict)
 
-    entries: dict[tuple[str, Group], tuple[float, int, Sequence[Contribution]]] = field(
-        default_factory=dict
-    )
+
+class LastRunsCache(dict[tuple[str, Group], _LastRuns]):
+    """The latest runs of each service, good for as long as none of its runs changes."""
 
 
 class StoredWindows:
@@ -54,6 +60,7 @@ class StoredWindows:
         self._tx = tx
         self._project_id = project_id
         self._cache = cache
+        self._identity = object()
         self._reader = RollupReader(tx, project_id)
         self._changed: dict[tuple[Series, str], dict[Group, float]] = {}
         self._periods: dict[tuple[Series, str, int, int], dict[Group, dict[str, Cell]]] = {}
@@ -72,13 +79,29 @@ class StoredWindows:
         return self._periods[key][group]
 
     def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
+        return self._last_runs(slice_name, group, limit).runs[:limit]
+
+    def last_runs_total(self, slice_name: str, group: Group, limit: int) -> Cell:
+        last = self._last_runs(slice_name, group, limit)
+        if limit not in last.totals:
+            last.totals[limit] = total(run.cell for run in last.runs[:limit])
+        return last.totals[limit]
+
+    def _last_runs(self, slice_name: str, group: Group, limit: int) -> _LastRuns:
+        now, last = self._tx.now, self._cache.get((slice_name, group))
         changed_at = self._last_change("runs", slice_name).get(group, 0.0)
-        read_at, held, runs = self._cache.entries.get((slice_name, group), (-1.0, 0, ()))
-        # Two commits can share a reading of the clock, so only settled data is cached.
-        if read_at < changed_at + 1 or held < limit:
-            runs = self._query_last_runs(slice_name, group, max(limit, held))
-            self._cache.entries[slice_name, group] = self._tx.now, max(limit, held), runs
-        return runs[:limit]
+        if (
+            last
+            and last.limit >= limit
+            and (last.reader is self._identity or last.read_at > changed_at + _SETTLING)
+        ):
+            return last
+        limit = max(limit, last.limit if last else 0)
+        last = _LastRuns(
+            self._identity, now, limit, self._query_last_runs(slice_name, group, limit)
+        )
+        self._cache[slice_name, group] = last
+        return last
 
     def _last_change(self, series: Series, slice_name: str) -> dict[Group, float]:
         if (series, slice_name) not in self._changed:

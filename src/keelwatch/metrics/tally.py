@@ -47,8 +47,11 @@ class Tally:
             bucket = int(contribution.at // FINEST)
             self._cells[contribution.place, bucket, "runs", ""].add(contribution.cell, sign)
 
-    def entries(self) -> list[tuple[Key, Cell]]:
-        return list(self._cells.items())
+    def take(self) -> list[tuple[Key, Cell]]:
+        """What has been counted since the last call."""
+        entries = list(self._cells.items())
+        self._cells.clear()
+        return entries
 
 
 def _count_call(cell: Cell, call: ToolCall | ModelCall, sign: int) -> None:

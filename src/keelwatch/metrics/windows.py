@@ -19,7 +19,7 @@ from keelwatch.rules.window_signals import PERCENTILES, WINDOW_SIGNALS
 from keelwatch.store.duties import Downtime
 
 LONGEST_STREAK = 200
-_DEFAULT_BASELINE = 86400.0
+DEFAULT_BASELINE = 86400.0
 
 
 class Group(NamedTuple):
@@ -42,6 +42,9 @@ class Source(Protocol):
 
     def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
         """The latest ended top-level runs, newest first."""
+
+    def last_runs_total(self, slice_name: str, group: Group, limit: int) -> Cell:
+        """The sum of `last_runs`, which a source can keep from one check to the next."""
 
 
 def _latency(percent: int, cell: Cell, _: None) -> tuple[float | None, float]:
@@ -170,7 +173,7 @@ class WindowRule:
     def _cell(self, signal: Signal, subject: _Subject, now: float) -> Cell:
         inner, window = measured(signal), self.rule.window
         if signal is inner and window.runs:
-            return total(run.cell for run in self._last_runs(subject, window.runs))
+            return self._total_of_last(subject, window.runs, subject.fresh_from)
         if signal is inner:
             return self._period(inner, subject, min(window.seconds, now - subject.fresh_from), 0.0)
 
@@ -183,17 +186,23 @@ class WindowRule:
             shift = lookback or window.seconds
             return self._period(inner, subject, window.seconds + shift, shift)
         return self._period(
-            inner, subject, window.seconds + (lookback or _DEFAULT_BASELINE), window.seconds
+            inner, subject, window.seconds + (lookback or DEFAULT_BASELINE), window.seconds
         )
 
     def _before_last_runs(self, lookback: Signal, subject: _Subject, runs: int, now: float) -> Cell:
         if lookback.name == "earlier":
             return total(run.cell for run in self._last_runs(subject, 2 * runs)[runs:])
-        length = float(lookback.argument or _DEFAULT_BASELINE)
+        length = float(lookback.argument or DEFAULT_BASELINE)
         rest = total([self._period(measured(lookback), subject, length, 0.0)])
         start, _ = buckets.window(now, length, 0.0)
-        rest.add(total(run.cell for run in self._last_runs(subject, runs) if run.at >= start), -1)
+        rest.add(self._total_of_last(subject, runs, start), -1)
         return rest
+
+    def _total_of_last(self, subject: _Subject, limit: int, since: float) -> Cell:
+        runs = subject.source.last_runs(self._slice, subject.group, limit)
+        if runs and runs[-1].at < since:
+            return total(run.cell for run in runs if run.at >= since)
+        return subject.source.last_runs_total(self._slice, subject.group, limit)
 
     def _period(self, signal: Signal, subject: _Subject, older: float, newer: float) -> Cell:
         series = WINDOW_SIGNALS[signal.name].source

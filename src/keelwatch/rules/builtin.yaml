@@ -39,6 +39,8 @@ incidents:
     severity: major
     # action: kill_agent   # Uncomment this line to stop such runs.
     page: if_unhandled
+    # An exact loop reaches stuck_loop two steps later, and one page is enough.
+    inhibited_by: {rule: stuck_loop, wait: 30s}
     summary: "Runs of {service} are going in circles"
 
   # A call that is past its tool's hung_after (see `tools` below). Needs tool_started events.

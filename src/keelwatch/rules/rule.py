@@ -95,7 +95,7 @@ _WindowText = Annotated[
 ]
 
 
-def _matches(value: str | None, patterns: Iterable[str]) -> bool:
+def matches(value: str | None, patterns: Iterable[str]) -> bool:
     return value is not None and any(
         value == pattern or fnmatchcase(value, pattern) for pattern in patterns
     )
@@ -111,16 +111,16 @@ class Match(Section):
     labels: dict[str, OneOrMore] = Field(default_factory=dict)
 
     def covers_service(self, service: str, environment: str) -> bool:
-        return (not self.service or _matches(service, self.service)) and (
-            not self.environment or _matches(environment, self.environment)
+        return (not self.service or matches(service, self.service)) and (
+            not self.environment or matches(environment, self.environment)
         )
 
     def covers_tool(self, tool: str | None) -> bool:
-        return not self.tool or _matches(tool, self.tool)
+        return not self.tool or matches(tool, self.tool)
 
     def covers_slice(self, run: Run) -> bool:
-        return (not self.agent or _matches(run.agent, self.agent)) and all(
-            _matches(run.labels.get(name), patterns) for name, patterns in self.labels.items()
+        return (not self.agent or matches(run.agent, self.agent)) and all(
+            matches(run.labels.get(name), patterns) for name, patterns in self.labels.items()
         )
 
     @cached_property
@@ -129,6 +129,15 @@ class Match(Section):
         if not self.agent and not self.labels:
             return ""
         return json.dumps([self.agent, self.labels], sort_keys=True, separators=(",", ":"))
+
+
+class Inhibition(Section):
+    rule: OneOrMore
+    """The rules whose incidents already say all that this one would."""
+    service: OneOrMore = ()
+    """Where to look for them, in the same environment. Default: the same service."""
+    wait: Duration = 0.0
+    """How long after opening to hold the page, for a rule that tends to fire later."""
 
 
 class Rule(Section):
@@ -156,6 +165,8 @@ class Rule(Section):
     """After this many firings in one run, the rule still records but no longer acts on it."""
     page: Annotated[Literal["always", "if_unhandled"], AnyCase] = "always"
     """With if_unhandled, a run rule pages only when its action did not deal with the run."""
+    inhibited_by: Inhibition | None = None
+    """This rule acts but does not page while an incident of another rule is paging."""
     mode: Annotated[Literal["active", "shadow"], AnyCase] = "active"
     """A shadow rule records its firings, and neither acts nor pages."""
 
@@ -201,6 +212,11 @@ class Rule(Section):
         if page == "if_unhandled" and _is_window_rule(info):
             raise ValueError("if_unhandled is for conditions about one run. Use 'for' to wait")
         return page
+
+    @field_validator("inhibited_by", mode="before")
+    @classmethod
+    def _allows_bare_rule_names(cls, inhibition: Any) -> Any:
+        return inhibition if isinstance(inhibition, dict) else {"rule": inhibition}
 
     @field_validator("summary")
     @classmethod

@@ -1,10 +1,11 @@
 """The sections of the configuration file that decide what counts as trouble."""
 
+from collections.abc import Callable
 from functools import cache, cached_property
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
 
 from keelwatch.rules import yaml_file
 from keelwatch.rules.condition import Condition
@@ -74,6 +75,21 @@ class Rulebook(Section):
     """Calls that are meant to repeat, and that loop detection passes over."""
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
     services: dict[str, ServiceSettings] = Field(default_factory=dict)
+
+    _written: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keeps_what_was_written(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        rulebook = validate(data)
+        if isinstance(data, dict):
+            given = {key.lower(): value for key, value in data.items()}
+            rulebook._written = {key: given[key] for key in Rulebook.model_fields if key in given}
+        return rulebook
+
+    def as_written(self) -> dict[str, Any]:
+        """The rule sections alone, as plain values that `yaml_file.from_document` reads back."""
+        return self._written
 
     @field_validator("incidents", mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from keelwatch.rules import alert as alerts
 from keelwatch.rules.rule import Rule
 from keelwatch.runs.state import Alert
 
+CHECK_SECONDS = 2.0
 DEFAULT_KEEP_FIRING = 30.0
 # A rule that fires again this soon after recovering is flapping, and has to stay clear for longer.
 RELAPSE_WITHIN = 30 * 60.0

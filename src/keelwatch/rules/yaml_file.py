@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ class Problem:
     line: int
     column: int
     message: str
+    is_unset_variable: bool = False
 
 
 class FileError(ValueError):
@@ -54,12 +55,19 @@ def read_text(path: Path) -> str:
 
 
 def load(
-    text: str, model: type[Model], *, name: str, variables: Mapping[str, str] = os.environ
+    text: str,
+    model: type[Model],
+    *,
+    name: str,
+    variables: Mapping[str, str] = os.environ,
+    without: Collection[str] = (),
 ) -> Model:
-    """Validators see the whole unvalidated document as their context."""
+    """The top-level sections named in `without` are not read, so their variables need not be set."""
     reader = _Reader(variables)
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
+        if isinstance(root, yaml.MappingNode):
+            root.value = [pair for pair in root.value if str(pair[0].value).lower() not in without]
         document = (reader.read(root) if root else None) or {}
     except yaml.YAMLError as error:
         raise FileError(name, [_syntax_problem(error, text)]) from None
@@ -67,14 +75,24 @@ def load(
         raise FileError(
             name, [Problem(1, 1, f"nested more than {MAX_DEPTH} levels deep")]
         ) from None
+    return _validate(document, model, name, root, reader.problems)
 
-    problems = list(reader.problems)
+
+def from_document(document: Any, model: type[Model]) -> Model:
+    """For values that came from no file. No variable is expanded."""
+    return _validate(document, model, "rules", None, [])
+
+
+def _validate(
+    document: Any, model: type[Model], name: str, root: yaml.Node | None, problems: list[Problem]
+) -> Model:
+    """Validators see the whole unvalidated document as their context."""
     try:
         loaded = model.model_validate(document, context=document)
     except ValidationError as error:
         explained = {(problem.line, problem.column) for problem in problems}
         found = (problem for details in error.errors() for problem in _explain(details, root))
-        problems += [p for p in found if (p.line, p.column) not in explained]
+        problems = problems + [p for p in found if (p.line, p.column) not in explained]
     if problems:
         raise FileError(name, problems)
     return loaded
@@ -127,7 +145,7 @@ class _Reader:
             message = (
                 f"the environment variable {found[1]} is not set. Set it, or write a value here"
             )
-            self.problems.append(_at(node, message))
+            self.problems.append(replace(_at(node, message), is_unset_variable=True))
         return value or ""
 
 

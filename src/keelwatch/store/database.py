@@ -45,6 +45,7 @@ class Database:
 
     def __init__(self, path: Path, clock: Clock = time.time) -> None:
         self.clock = clock
+        self._path = path
         path.touch(mode=0o600)
         self._writer = _engine(path, "BEGIN IMMEDIATE", _WRITER_PRAGMAS, connections=1)
         self._readers = _engine(path, "BEGIN", ("query_only=ON",), connections=16)
@@ -79,6 +80,10 @@ class Database:
             raise StoreUnavailableError(str(error.orig)) from error
         except PoolTimeoutError as error:
             raise StoreUnavailableError("the store is busy") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets connections of its own to the same store."""
+        return Database, (self._path,)
 
     def close(self) -> None:
         self._readers.dispose()

@@ -1,0 +1,1 @@
+"""What the author of a rule uses to trust it: scenarios, backtests, and how each rule is doing."""

@@ -1,0 +1,105 @@
+"""Backtests over a project's stored history."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
+from typing import Any
+
+from pydantic import Field
+
+from keelwatch.api.errors import ConflictError, RequestError
+from keelwatch.api.queries import Filters
+from keelwatch.authoring.replay import Replay
+from keelwatch.authoring.report import Backtest, backtest
+from keelwatch.authoring.stored_runs import Selection, extent, stored_runs
+from keelwatch.rules import yaml_file
+from keelwatch.rules.actions import KILL
+from keelwatch.rules.condition import Condition, InvalidConditionError
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.rules.sections import SeverityName
+from keelwatch.store.database import Database
+
+DEFAULT_PERIOD = 7 * 86400.0
+TRIAL_RULE = "trial"
+# More runs than this are replayed in a process of their own, so that ingest keeps its GIL.
+_MOST_RUNS_INLINE = 300
+_AT_ONCE = 2
+
+
+class BacktestRequest(Filters):
+    """With neither `rules` nor `condition`, the rules in force are tested. The default is 7d."""
+
+    rules: dict[str, Any] | None = Field(
+        default=None, description="The rule sections of a configuration."
+    )
+    condition: str | None = Field(
+        default=None, description="One condition to try, as a rule that kills."
+    )
+    window: str | None = Field(default=None, description="The window for `condition`.")
+    page_at: SeverityName = Field(default="major", description="The lowest severity that pages.")
+
+
+class Backtests:
+    def __init__(self, database: Database, rulebook_of: Callable[[int], Rulebook]) -> None:
+        self._database = database
+        self._rulebook_of = rulebook_of
+        self._turns = threading.BoundedSemaphore(_AT_ONCE)
+
+    def run(self, project_id: int, wanted: BacktestRequest) -> Backtest:
+        document = (
+            wanted.rules if wanted.rules is not None else self._rulebook_of(project_id).as_written()
+        )
+        if wanted.condition is not None:
+            document = with_trial_rule(document, wanted.condition, wanted.window)
+        _load(document)
+
+        now = self._database.clock()
+        since, until = wanted.period(now)
+        since = now - DEFAULT_PERIOD if since is None else since
+        selection = Selection(
+            project_id, since, until or now + 60, wanted.service, wanted.environment
+        )
+        runs, first = extent(self._database, selection)
+        job = (document, selection, first or since, min(until or now, now), wanted.page_at)
+        if runs <= _MOST_RUNS_INLINE:
+            return _run(self._database, *job)
+        if not self._turns.acquire(blocking=False):
+            raise ConflictError(
+                f"{_AT_ONCE} backtests are running already. Try again when one has ended"
+            )
+        try:
+            with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+                return worker.submit(_run, self._database, *job).result()
+        finally:
+            self._turns.release()
+
+
+def with_trial_rule(document: dict[str, Any], condition: str, window: str | None) -> dict[str, Any]:
+    """The document with one rule in place of its own. It kills if it can, to show what that would do."""
+    rule = {"condition": condition, "severity": "major", "window": window}
+    with suppress(InvalidConditionError):
+        if Condition.parse(condition).is_about_a_run:
+            rule["action"] = KILL
+    return document | {"incidents": {TRIAL_RULE: rule}}
+
+
+def _load(document: dict[str, Any]) -> Rulebook:
+    try:
+        return yaml_file.from_document(document, Rulebook)
+    except yaml_file.FileError as error:
+        raise RequestError("; ".join(problem.message for problem in error.problems)) from None
+
+
+def _run(
+    database: Database,
+    document: dict[str, Any],
+    selection: Selection,
+    start: float,
+    end: float,
+    page_at: SeverityName,
+) -> Backtest:
+    rulebook = _load(document)
+    runs = stored_runs(database, selection, with_content=rulebook.tool_policy.reads_arguments)
+    return backtest(Replay(rulebook, start, end), runs, page_at)

@@ -1,0 +1,154 @@
+"""A source for window rules that is fed in memory, and slides its sums along as time moves."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from keelwatch.metrics import buckets
+from keelwatch.metrics.cells import Cell, Place, Series, total
+from keelwatch.metrics.contribution import Contribution
+from keelwatch.metrics.windows import Group
+from keelwatch.rules.rule import MAX_WINDOW_RUNS
+from keelwatch.store.duties import Downtime
+
+_Entry = tuple[Group, str, Cell, int]  # The last is its sign.
+_ended_at = attrgetter("at")
+
+
+class _Timeline:
+    """The entries of one series and slice, by bucket, and the periods that are read from them."""
+
+    def __init__(self) -> None:
+        self._times: list[int] = []
+        self._entries: dict[int, list[_Entry]] = {}
+        self._periods: dict[tuple[float, float], _Period] = {}
+
+    def add(self, bucket: int, entry: _Entry) -> None:
+        if bucket not in self._entries:
+            insort(self._times, bucket)
+            self._entries[bucket] = []
+        self._entries[bucket].append(entry)
+        for period in self._periods.values():
+            if period.start <= bucket < period.end:
+                period.add(entry, 1)
+
+    def sums(self, now: float, older: float, newer: float) -> dict[Group, dict[str, Cell]]:
+        period = self._periods.get((older, newer)) or self._periods.setdefault(
+            (older, newer), _Period()
+        )
+        if period.moved_at != now:
+            start, end = buckets.window(now, older, newer)
+            self._shift(period, period.start, min(start, period.end), -1)
+            self._shift(period, max(start, period.end), end, 1)
+            period.start, period.end, period.moved_at = start, end, now
+        return period.sums
+
+    def forget(self, before: float) -> None:
+        for period in self._periods.values():
+            if period.start < before:
+                start = min(int(before), period.end)
+                self._shift(period, period.start, start, -1)
+                period.start = start
+        for bucket in self._times[: bisect_left(self._times, int(before))]:
+            del self._entries[bucket]
+        del self._times[: bisect_left(self._times, int(before))]
+
+    def _shift(self, period: "_Period", start: int, end: int, sign: int) -> None:
+        for bucket in self._times[bisect_left(self._times, start) : bisect_left(self._times, end)]:
+            for entry in self._entries[bucket]:
+                period.add(entry, sign)
+
+
+class _Period:
+    def __init__(self) -> None:
+        self.start = self.end = 0
+        self.moved_at = -1.0
+        self.sums: dict[Group, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
+
+    def add(self, entry: _Entry, sign: int) -> None:
+        group, name, cell, own_sign = entry
+        cells = self.sums[group]
+        cells[name].add(cell, sign * own_sign)
+        if sign < 0 and cells[name].is_empty:
+            del cells[name]
+
+
+class _EndedRuns:
+    def __init__(self) -> None:
+        self.runs: list[Contribution] = []  # Oldest first.
+        self._totals: dict[int, Cell] = {}
+
+    def add(self, run: Contribution) -> None:
+        if self.runs and run.at < self.runs[-1].at:
+            insort(self.runs, run, key=_ended_at)
+            self._totals.clear()
+            return
+        self.runs.append(run)
+        for limit, cell in self._totals.items():
+            cell.add(run.cell)
+            if len(self.runs) > limit:
+                cell.add(self.runs[-limit - 1].cell, -1)
+        if len(self.runs) > 4 * MAX_WINDOW_RUNS:
+            del self.runs[:MAX_WINDOW_RUNS]
+
+    def remove(self, run: Contribution) -> None:
+        for position in range(bisect_left(self.runs, run.at, key=_ended_at), len(self.runs)):
+            if self.runs[position] is run:
+                del self.runs[position]
+                self._totals.clear()
+                return
+
+    def total(self, limit: int) -> Cell:
+        if limit not in self._totals:
+            self._totals[limit] = total(run.cell for run in self.runs[-limit:])
+        return self._totals[limit]
+
+
+class MemoryWindows:
+    downtime = Downtime()
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._heard: dict[str, dict[Group, float]] = defaultdict(dict)
+        self._timelines: dict[tuple[Series, str], _Timeline] = defaultdict(_Timeline)
+        self._ended: dict[tuple[str, Group], _EndedRuns] = defaultdict(_EndedRuns)
+
+    def add_cell(
+        self, place: Place, at: float, series: Series, name: str, cell: Cell, sign: int = 1
+    ) -> None:
+        group = Group(place.service, place.environment)
+        for slice_name in place.slices:
+            if series == "events":
+                self._heard[slice_name][group] = at
+            else:
+                bucket = buckets.floor_to(at, buckets.FINEST)
+                self._timelines[series, slice_name].add(bucket, (group, name, cell, sign))
+
+    def add_ended_run(self, run: Contribution, sign: int) -> None:
+        self.add_cell(run.place, run.at, "runs", "", run.cell, sign)
+        for slice_name in run.place.slices:
+            ended = self._ended[slice_name, Group(run.place.service, run.place.environment)]
+            if sign > 0:
+                ended.add(run)
+            else:
+                ended.remove(run)
+
+    def forget(self, reach: Mapping[Series, float]) -> None:
+        """Drop what is further back than any rule looks, which keeps memory flat."""
+        for (series, _), timeline in self._timelines.items():
+            timeline.forget(self.now - 1.1 * reach[series] - 60)
+
+    def last_heard(self, slice_name: str) -> Mapping[Group, float]:
+        return self._heard[slice_name]
+
+    def cells(
+        self, series: Series, slice_name: str, group: Group, older: float, newer: float
+    ) -> Mapping[str, Cell]:
+        return self._timelines[series, slice_name].sums(self.now, older, newer)[group]
+
+    def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
+        return self._ended[slice_name, group].runs[: -limit - 1 : -1]
+
+    def last_runs_total(self, slice_name: str, group: Group, limit: int) -> Cell:
+        return self._ended[slice_name, group].total(limit)

@@ -1,0 +1,188 @@
+"""Tests of rules: short stories of events, each with the firings that it should give."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args
+
+import msgspec
+from pydantic import AfterValidator, Field, PlainValidator, field_validator
+
+from keelwatch.authoring.replay import Replay, as_past_runs
+from keelwatch.ingest.batch import Inlet, InvalidEventError, Preparation, prepare
+from keelwatch.ingest.native import EVENT_TYPES
+from keelwatch.rules.firing import Firing
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.rules.sections import OneOrMore, Section
+from keelwatch.rules.spelling import suggest
+from keelwatch.rules.units import parse_duration
+from keelwatch.runs.events import Event
+
+MAX_EVENTS = 200_000
+MAX_SECONDS = 90 * 86400
+_START = 1_800_000_000.0
+_DEFAULT_GAP = 1.0
+_FIELDS = {kind.__struct_config__.tag: kind.__struct_fields__ for kind in get_args(Event)}
+
+
+@dataclass(frozen=True)
+class _Beat:
+    """One entry of a story: an event, a wait, or a group, played `repeat` times."""
+
+    repeat: int
+    gap: float
+    event: dict[str, Any] | None = None
+    group: tuple["_Beat", ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.repeat * max(1, sum(beat.size for beat in self.group))
+
+    @property
+    def seconds(self) -> float:
+        return self.repeat * (self.gap + sum(beat.seconds for beat in self.group))
+
+
+def _beat(entry: Any) -> _Beat:
+    if not isinstance(entry, dict):
+        raise ValueError("write an event like {type: tool_call, tool: search}, or {wait: 5m}")
+    fields = {key.lower(): value for key, value in entry.items()}
+    repeat = str(fields.pop("repeat", 1))
+    if not repeat.isdecimal() or not 0 < int(repeat[:9]) <= MAX_EVENTS:
+        raise ValueError(f"repeat is a whole number from 1 to {MAX_EVENTS:,}")
+    if fields.keys() == {"wait"}:
+        return _Beat(int(repeat), parse_duration(str(fields["wait"])))
+    if "events" in fields:
+        gap, group = parse_duration(str(fields.pop("after", 0))), fields.pop("events")
+        if not isinstance(group, list):
+            raise ValueError("events must be a list")
+        # What else the group says, such as run_id, holds for each event in it.
+        shared = (
+            item if not isinstance(item, dict) or "wait" in item else fields | item
+            for item in group
+        )
+        return _Beat(int(repeat), gap, group=tuple(map(_beat, shared)))
+    gap = parse_duration(str(fields.pop("after"))) if "after" in fields else _DEFAULT_GAP
+    event = {"run_id": "run", "agent": "agent", **fields, "type": str(fields.get("type")).lower()}
+    _check_event(event)
+    return _Beat(int(repeat), gap, event)
+
+
+def _check_event(event: dict[str, Any]) -> None:
+    if event["type"] not in _FIELDS:
+        raise ValueError(f"an event needs a type. {suggest(event['type'], EVENT_TYPES)}")
+    known = [name for name in _FIELDS[event["type"]] if name != "time"]
+    for name in event.keys() - {"type", *known}:
+        raise ValueError(
+            f"{event['type']} has no field {name!r}. {suggest(name, [*known, 'after', 'repeat'])}"
+        )
+    _event(event, 1, 1)
+
+
+def _event(fields: dict[str, Any], number: int, group_number: int) -> Event:
+    text = (
+        msgspec.json.encode(fields)
+        .replace(b"{n}", b"%d" % number)
+        .replace(b"{group}", b"%d" % group_number)
+    )
+    event: Event = msgspec.json.decode(text, type=Event, strict=False)
+    return event
+
+
+def _within_limits(beats: tuple[_Beat, ...]) -> tuple[_Beat, ...]:
+    story = _Beat(1, 0, group=beats)
+    if story.size > MAX_EVENTS or story.seconds > MAX_SECONDS:
+        raise ValueError(f"a test can have {MAX_EVENTS:,} events and last 90d at most")
+    return beats
+
+
+class Expectation(Section):
+    rule: str
+    step: int | None = Field(default=None, ge=0)
+    """The step of its first firing."""
+    times: int | None = Field(default=None, ge=1)
+
+
+class RuleTest(Section):
+    name: str
+    only: OneOrMore = ()
+    """Look at these rules alone. By default, any rule that fires unexpectedly fails the test."""
+    events: Annotated[
+        tuple[Annotated[_Beat, PlainValidator(_beat)], ...], AfterValidator(_within_limits)
+    ]
+    expect: tuple[Expectation, ...]
+
+    @field_validator("expect", mode="before")
+    @classmethod
+    def _allows_bare_names(cls, expected: Any) -> Any:
+        listed = expected if isinstance(expected, list) else [expected]
+        return [{"rule": item} if isinstance(item, str) else item for item in listed]
+
+
+class RuleTests(Section):
+    config: str | None = None
+    """The configuration file to test, relative to this file."""
+    tests: tuple[RuleTest, ...]
+
+    @field_validator("tests")
+    @classmethod
+    def _is_not_empty(cls, tests: tuple[RuleTest, ...]) -> tuple[RuleTest, ...]:
+        if not tests:
+            raise ValueError("there is no test here, so nothing could fail. Add one")
+        return tests
+
+
+def failures(test: RuleTest, rulebook: Rulebook) -> list[str]:
+    """How what fired differs from what the test expects. Empty if it passes."""
+    named = [*test.only, *(expected.rule for expected in test.expect)]
+    if unknown := [name for name in named if name not in rulebook.incidents]:
+        return [
+            f"there is no rule {name!r}. {suggest(name, rulebook.incidents)}" for name in unknown
+        ]
+    try:
+        fired = [
+            firing for firing in _play(test, rulebook) if not test.only or firing.name in named
+        ]
+    except (InvalidEventError, msgspec.ValidationError) as error:
+        return [f"an event is invalid: {error}"]
+
+    first = {firing.name: firing for firing in reversed(fired)}
+    times = Counter(firing.name for firing in fired)
+    found = []
+    for expected in test.expect:
+        name, firing = expected.rule, first.get(expected.rule)
+        if firing is None:
+            found.append(f"{name} did not fire")
+        elif expected.step not in (None, firing.step):
+            found.append(f"{name} first fired at step {firing.step}, not {expected.step}")
+        elif expected.times not in (None, times[name]):
+            found.append(f"{name} fired {times[name]} times, not {expected.times}")
+    unexpected = first.keys() - {expected.rule for expected in test.expect}
+    return found + [
+        f"{name} fired unexpectedly: {first[name].cause}" for name in sorted(unexpected)
+    ]
+
+
+def _play(test: RuleTest, rulebook: Rulebook) -> list[Firing]:
+    story = _Beat(1, 0, group=test.events)
+    end = _START + story.seconds
+    how = Preparation(Inlet(0), end, rulebook.tool_policy.reads_arguments)
+    batch = prepare(_tell(story, _START, 1), how)
+    if batch.rejected:
+        raise InvalidEventError(None, batch.rejected[0].reason)
+    replay = Replay(rulebook, _START, end)
+    replayed = list(replay.play(as_past_runs(entry.event for entry in batch.events)))
+    firings = [firing for run in replayed for firing in run.firings] + replay.windows.firings
+    return sorted(firings, key=lambda firing: firing.at)
+
+
+def _tell(beat: _Beat, at: float, group_number: int) -> Iterator[Event]:
+    for number in range(1, beat.repeat + 1):
+        at += beat.gap
+        if beat.event:
+            event = _event(beat.event, number if beat.repeat > 1 else group_number, group_number)
+            event.time = at
+            yield event
+        for part in beat.group:
+            yield from _tell(part, at, number if beat.repeat > 1 else group_number)
+            at += part.seconds

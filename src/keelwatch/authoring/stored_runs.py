@@ -1,0 +1,75 @@
+"""Stored history as runs to replay."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Select, func, select, tuple_
+from sqlmodel import col
+
+from keelwatch.authoring.replay import PastRun
+from keelwatch.store import bulk
+from keelwatch.store.database import Database
+from keelwatch.store.event_format import unpack
+from keelwatch.store.tables.runs import RunRow
+
+# Each chunk is read in a transaction of its own: a long one would keep the log from being reused.
+_RUNS_PER_CHUNK = 256
+_EVENTS = "SELECT run_key, time, received_at, body, {content} FROM events WHERE run_key IN ({{list}}) ORDER BY id"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Live and imported runs that started in a period."""
+
+    project_id: int
+    since: float
+    until: float
+    service: str | None = None
+    environment: str | None = None
+
+    def of(self, *columns: Any) -> Select[*tuple[Any, ...]]:
+        query = select(*columns).where(
+            col(RunRow.project_id) == self.project_id,
+            col(RunRow.started_at) >= self.since,
+            col(RunRow.started_at) < self.until,
+            col(RunRow.origin) != "evaluation",
+        )
+        if self.service:
+            query = query.where(col(RunRow.service) == self.service)
+        if self.environment:
+            query = query.where(col(RunRow.environment) == self.environment)
+        return query
+
+
+def extent(database: Database, selection: Selection) -> tuple[int, float | None]:
+    """How many runs there are, and when the first began."""
+    with database.read() as tx:
+        runs, first = (
+            tx.connection().execute(selection.of(func.count(), func.min(RunRow.started_at))).one()
+        )
+    return runs, first
+
+
+def stored_runs(
+    database: Database, selection: Selection, *, with_content: bool
+) -> Iterator[PastRun]:
+    order = (col(RunRow.started_at), col(RunRow.key))
+    query = selection.of(*order, col(RunRow.run_id)).order_by(*order).limit(_RUNS_PER_CHUNK)
+    statement = _EVENTS.format(content="content" if with_content else "NULL")
+    position = (0.0, 0)
+    while True:
+        with database.read() as tx:
+            runs = tx.connection().execute(query.where(tuple_(*order) > position)).all()
+            rows = bulk.execute(tx, statement, [(key,) for _, key, _ in runs])
+        if not runs:
+            return
+        by_run = defaultdict(list)
+        for row in rows:
+            by_run[row[0]].append(row)
+        for _, key, run_id in runs:
+            if own := by_run[key]:
+                events = [unpack(run_id, time, body, content) for _, time, _, body, content in own]
+                yield PastRun(run_id, events, [row[2] for row in own])
+        position = (runs[-1][0], runs[-1][1])
