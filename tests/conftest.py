@@ -7,8 +7,11 @@ from hypothesis import settings
 
 from tests.support.events import THREE_RULES
 from tests.support.harness import Harness
+from tests.support.postgres import Postgres, find_postgres
 from tests.support.process import ServerProcess
 from tests.support.receiver import Receiver
+
+STORES = ("sqlite", "postgres")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -29,14 +32,50 @@ def receiver():
         yield running
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    programs = find_postgres()
+    if programs is None:
+        pytest.skip("PostgreSQL is not installed")
+    with Postgres(programs) as running:
+        yield running
+
+
 @pytest.fixture
-def start(tmp_path):
+def new_store(request):
+    """Gives the settings of an empty store. Mark a test `storage` to run it on both kinds."""
+    if getattr(request, "param", request.config.getoption("--store")) == "sqlite":
+        return dict
+    cluster = request.getfixturevalue("postgres")
+    return lambda: {"database_url": cluster.new_database()}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store", choices=STORES, default="sqlite", help="for tests not marked storage"
+    )
+    parser.addoption("--no-skips", action="store_true", help="fail if any test was skipped")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("storage") and "new_store" in metafunc.fixturenames:
+        metafunc.parametrize("new_store", STORES, indirect=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def start(tmp_path, new_store):
     """Starts a real server whose clock, ticks and deliveries the test controls."""
     with ExitStack() as stack:
         folders = (tmp_path / f"server-{number}" for number in count())
 
         def start_server(config=None, **options):
-            return stack.enter_context(Harness(next(folders), config, **options))
+            return stack.enter_context(Harness(next(folders), config, **new_store() | options))
 
         yield start_server
 

@@ -14,6 +14,8 @@ from tests.support.events import THREE_RULES, call, event, finished, loop
 from tests.support.harness import START, Harness
 from tests.support.streams import VARIED_RULES, cut, mixed_stream
 
+pytestmark = pytest.mark.storage
+
 
 def without(item, *keys):
     return {key: value for key, value in item.items() if key not in keys}

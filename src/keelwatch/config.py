@@ -32,6 +32,14 @@ class Settings(BaseSettings):
     admin_token: SecretStr | None = None
     public_url: str | None = None
 
+    @property
+    def store(self) -> Path | str:
+        return (
+            self.database_url.get_secret_value()
+            if self.database_url
+            else self.data_dir / "keelwatch.db"
+        )
+
     @field_validator("data_dir")
     @classmethod
     def _is_absolute(cls, folder: Path) -> Path:
@@ -40,8 +48,8 @@ class Settings(BaseSettings):
     @field_validator("database_url")
     @classmethod
     def _is_supported(cls, url: SecretStr | None) -> SecretStr | None:
-        if url:
-            raise ValueError("this version stores its data in SQLite only. Unset it")
+        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("write it like postgresql://user:password@host/keelwatch")
         return url
 
     @field_validator("admin_token")

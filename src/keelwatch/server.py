@@ -52,7 +52,7 @@ class Server:
 
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         settings.data_dir.chmod(0o700)
-        self.database = database = Database(settings.data_dir / "keelwatch.db", clock)
+        self.database = database = Database(settings.store, clock)
         migrate(database)
         admin_token = settings.admin_token.get_secret_value() if settings.admin_token else None
         self.first_tokens = bootstrap(database, settings.data_dir, admin_token)

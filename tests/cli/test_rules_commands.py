@@ -126,7 +126,10 @@ def test_the_example_rule_tests_pass():
 def test_rule_tests_say_how_they_failed():
     Path("tests.yaml").write_text("""
 tests:
-  - {name: late, only: stuck_loop, events: &loop [{type: tool_call, tool: t, args: 1, result: 1, repeat: 7}], expect: [{rule: stuck_loop, step: 5}]}
+  - name: late
+    only: stuck_loop
+    events: &loop [{type: tool_call, tool: t, args: 1, result: 1, repeat: 7}]
+    expect: [{rule: stuck_loop, step: 5}]
   - {name: surprise, events: *loop, expect: [loop_suspected, loop_confirmed, hung_tool]}
   - {name: hang, events: [{type: tool_started, tool: t}, {wait: 11m}], expect: hung_tool}
   - {name: typo, events: *loop, expect: stuck_lop}

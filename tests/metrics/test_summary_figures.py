@@ -11,6 +11,8 @@ from keelwatch.metrics.histogram import bin_of, percentile
 from tests.support.events import call, event, finished, loop
 from tests.support.harness import START
 
+pytestmark = pytest.mark.storage
+
 RATES = ("task_completion_rate", "verified_completion_rate", "recovery_rate")
 
 

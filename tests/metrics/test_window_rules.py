@@ -3,6 +3,8 @@ import pytest
 from tests.support.events import call, event, finished, one_rule, score, timed_calls
 from tests.support.harness import START
 
+pytestmark = pytest.mark.storage
+
 
 def states(watch):
     return [(i["status"], i["resolution"]) for i in reversed(watch.incidents())]

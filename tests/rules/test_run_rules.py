@@ -190,10 +190,8 @@ def test_the_shortlist_skips_no_rule_that_is_true(seed):
     signals += ["num_steps_without_progress", "self_consistency_score * 5", "loop_score"]
 
     def condition():
-        parts = [
-            f"{rng.choice(signals)} {rng.choice(['>', '>=', '<', '<=', '==', '!='])} {rng.randrange(4)}"
-            for _ in range(2)
-        ]
+        operators = rng.choices([">", ">=", "<", "<=", "==", "!="], k=2)
+        parts = [f"{rng.choice(signals)} {operator} {rng.randrange(4)}" for operator in operators]
         return rng.choice([parts[0], f"not {parts[0]}", " and ".join(parts), " or ".join(parts)])
 
     judge = judge_of(

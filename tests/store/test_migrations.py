@@ -6,6 +6,8 @@ from sqlalchemy import text
 from keelwatch.store.migrate import UnknownSchemaError, migrate
 from keelwatch.store.tables.base import Table
 
+pytestmark = pytest.mark.storage
+
 
 def test_the_migrations_build_exactly_the_declared_schema(watch):
     with watch.server.database.read() as tx:

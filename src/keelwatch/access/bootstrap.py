@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlalchemy import delete
 from sqlmodel import col, select
 
 from keelwatch.access.tokens import add_token, hash_secret, new_secret
@@ -10,7 +11,7 @@ from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.access import Project, Token
 
 DEFAULT_PROJECT = "default"
-_ADMIN_NAME = "admin"
+_GIVEN_NAME = "admin"
 
 
 @dataclass(frozen=True)
@@ -21,38 +22,48 @@ class FirstTokens:
 
 
 def bootstrap(database: Database, data_dir: Path, admin_secret: str | None) -> FirstTokens:
-    """A given admin token replaces the one from the start before, and ends its sessions."""
-    admin_file = None if admin_secret else data_dir / "admin-token"
     with database.write() as tx:
-        project = tx.exec(select(Project).where(Project.name == DEFAULT_PROJECT)).first()
-        is_new = project is None
-        if project is None:
-            project = Project(name=DEFAULT_PROJECT, created_at=tx.now)
-            tx.add(project)
-            tx.flush()
-
-        admin = admin_secret or _kept_secret(data_dir / "admin-token")
-        _install_admin(tx, project.id, admin)
-        agent, agent_file = None, data_dir / "agent-token"
-        if not admin_secret and (is_new or not agent_file.exists()):
-            agent = _kept_secret(agent_file)
-            add_token(tx, project.id, "first agent", "agent", agent)
+        project_id = ensure_project(tx, DEFAULT_PROJECT)
+        if admin_secret:
+            _install_given(tx, project_id, admin_secret)
+            return FirstTokens(admin_secret, None, None)
+        admin_file = data_dir / "admin-token"
+        admin, is_new = _generated(tx, project_id, "admin", admin_file)
+        agent = _generated(tx, project_id, "agent", data_dir / "agent-token")[0] if is_new else None
     return FirstTokens(admin, agent, admin_file)
 
 
-def _install_admin(tx: Transaction, project_id: int, secret: str) -> None:
-    if tx.exec(select(Token).where(Token.secret_hash == hash_secret(secret))).first():
-        return
-    named = select(Token).where(Token.project_id == project_id, Token.name == _ADMIN_NAME)
-    for old in tx.exec(named.where(col(Token.parent_id).is_(None))):
-        tx.delete(old)
-    add_token(tx, project_id, _ADMIN_NAME, "admin", secret)
+def ensure_project(tx: Transaction, name: str) -> int:
+    project = tx.exec(select(Project).where(Project.name == name)).first()
+    if project is None:
+        project = Project(name=name, created_at=tx.now)
+        tx.add(project)
+        tx.flush()
+    return project.id
 
 
-def _kept_secret(path: Path) -> str:
+def _is_known(tx: Transaction, secret: str) -> bool:
+    return (
+        tx.exec(select(Token).where(Token.secret_hash == hash_secret(secret))).first() is not None
+    )
+
+
+def _install_given(tx: Transaction, project_id: int, secret: str) -> None:
+    """It replaces the one that an earlier start was given, and so ends that one's sessions."""
+    if not _is_known(tx, secret):
+        tx.exec(
+            delete(Token).where(col(Token.project_id) == project_id, col(Token.name) == _GIVEN_NAME)
+        )
+        add_token(tx, project_id, _GIVEN_NAME, "admin", secret)
+
+
+def _generated(tx: Transaction, project_id: int, role: str, path: Path) -> tuple[str, bool]:
+    """The token kept in the file, or a new one if that is missing or was revoked."""
     path.touch(mode=0o600)
     secret = path.read_text(encoding="utf-8-sig").strip()
-    if not secret:
-        secret = new_secret()
-        path.write_text(f"{secret}\n", encoding="utf-8")
-    return secret
+    if _is_known(tx, secret):
+        return secret, False
+    secret = new_secret()
+    path.write_text(f"{secret}\n", encoding="utf-8")
+    add_token(tx, project_id, f"first {role}", role, secret)
+    return secret, True

@@ -49,6 +49,7 @@ def add_token(
     secret: str,
     *,
     lifetime: float | None = None,
+    is_session: bool = False,
     parent_id: int | None = None,
 ) -> Token:
     token = Token(
@@ -56,6 +57,7 @@ def add_token(
         name=name,
         role=role,
         secret_hash=hash_secret(secret),
+        is_session=is_session,
         parent_id=parent_id,
         created_at=tx.now,
         expires_at=None if lifetime is None else tx.now + lifetime,
@@ -63,6 +65,22 @@ def add_token(
     tx.add(token)
     tx.flush()
     return token
+
+
+def add_session(
+    tx: Transaction,
+    project_id: int,
+    name: str,
+    role: str,
+    lifetime: float,
+    parent_id: int | None = None,
+) -> str:
+    tx.exec(delete(Token).where(col(Token.is_session), col(Token.expires_at) < tx.now))
+    secret = new_secret()
+    add_token(
+        tx, project_id, name, role, secret, lifetime=lifetime, is_session=True, parent_id=parent_id
+    )
+    return secret
 
 
 class Tokens:
@@ -96,9 +114,7 @@ class Tokens:
         return NewToken(token=secret, **TokenView.model_validate(token).model_dump())
 
     def list(self, caller: Caller) -> list[TokenView]:
-        query = select(Token).where(
-            Token.project_id == caller.project_id, col(Token.parent_id).is_(None)
-        )
+        query = select(Token).where(Token.project_id == caller.project_id, ~col(Token.is_session))
         with self._database.read() as tx:
             return [TokenView.model_validate(t) for t in tx.exec(query.order_by(col(Token.id)))]
 
@@ -117,34 +133,18 @@ class Tokens:
 
     def open_session(self, caller: Caller, lifetime: float) -> str:
         """A secret with the caller's rights, that ends no later than the token behind it."""
-        secret = new_secret()
         with self._database.write() as tx:
-            tx.exec(
-                delete(Token).where(
-                    col(Token.parent_id).is_not(None), col(Token.expires_at) < tx.now
-                )
-            )
             token = tx.get_one(Token, caller.token_id)
             parent = tx.get_one(Token, token.parent_id or token.id)
             if parent.expires_at is not None:
                 lifetime = min(lifetime, parent.expires_at - tx.now)
-            add_token(
-                tx,
-                parent.project_id,
-                parent.name,
-                parent.role,
-                secret,
-                lifetime=lifetime,
-                parent_id=parent.id,
-            )
-        return secret
+            return add_session(tx, parent.project_id, parent.name, parent.role, lifetime, parent.id)
 
     def close_session(self, secret: str) -> None:
-        is_this_session = (
-            Token.secret_hash == hash_secret(secret),
-            col(Token.parent_id).is_not(None),
-        )
         with self._database.write() as tx:
-            for session in tx.exec(select(Token).where(*is_this_session)):
-                tx.delete(session)
+            tx.exec(
+                delete(Token).where(
+                    col(Token.secret_hash) == hash_secret(secret), col(Token.is_session)
+                )
+            )
         self._cache.pop(secret, None)

@@ -33,5 +33,7 @@ class UnsupportedError(RequestError):
 
 def unavailable(error: Exception) -> JSONResponse:
     """Overload and a store that is down are both 503: stock OTLP exporters drop data on 429."""
-    detail = f"Keelwatch cannot take this now ({error}). Send it again"
+    # What PostgreSQL's driver says can name hosts and users. That is for the log.
+    cause = "the store is unavailable" if error.__cause__ else error
+    detail = f"Keelwatch cannot take this now: {cause}. Send it again"
     return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})

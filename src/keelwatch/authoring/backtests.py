@@ -77,7 +77,7 @@ class Backtests:
 
 
 def with_trial_rule(document: dict[str, Any], condition: str, window: str | None) -> dict[str, Any]:
-    """The document with one rule in place of its own. It kills if it can, to show what that would do."""
+    """The document with one rule in place of its own. It kills if it can, to show the cost."""
     rule = {"condition": condition, "severity": "major", "window": window}
     with suppress(InvalidConditionError):
         if Condition.parse(condition).is_about_a_run:

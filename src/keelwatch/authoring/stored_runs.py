@@ -16,7 +16,10 @@ from keelwatch.store.tables.runs import RunRow
 
 # Each chunk is read in a transaction of its own: a long one would keep the log from being reused.
 _RUNS_PER_CHUNK = 256
-_EVENTS = "SELECT run_key, time, received_at, body, {content} FROM events WHERE run_key IN ({{list}}) ORDER BY id"
+_EVENTS = (
+    "SELECT run_key, time, received_at, body, {content} FROM events "
+    "WHERE run_key IN ({{list}}) ORDER BY id"
+)
 
 
 @dataclass(frozen=True)

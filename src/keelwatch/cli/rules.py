@@ -67,14 +67,12 @@ def check(
         raise typer.Exit(1)
 
 
-@app.command()
-def test(
+@app.command("test")
+def run_tests(
     files: Annotated[list[Path], typer.Argument(help="Files of tests.")],
     config: Annotated[
         Path | None,
-        typer.Option(
-            help="The rules. Default: the test file's `config`, else keelwatch.yaml beside it, else the built-in ones."
-        ),
+        typer.Option(help="Default: the file's `config`, or keelwatch.yaml beside it."),
     ] = None,
 ) -> None:
     """Play stories of events, and compare the rules that fire with those expected."""

@@ -32,7 +32,10 @@ class Tally:
             bucket = int(seconds(event) // FINEST)
             cells[place, bucket, "events", ""].counts["events"] += sign
             if isinstance(event, ToolCall):
-                _count_call(cells[place, bucket, "tool", event.tool], event, sign)
+                cell = cells[place, bucket, "tool", event.tool]
+                _count_call(cell, event, sign)
+                if event.server:
+                    cell.counts[f"server:{event.server}"] += sign
             elif isinstance(event, ModelCall):
                 cell = cells[place, bucket, "model", event.model or ""]
                 _count_call(cell, event, sign)
@@ -41,6 +44,12 @@ class Tally:
                 counts = cells[place, bucket, "score", event.name].counts
                 counts["scores"] += sign
                 counts["sum"] += sign * event.value
+
+    def count_usage(self, place: Place, totals: Iterable[ModelCall], sign: int = 1) -> None:
+        """Tokens and cost that a run reported as totals, which are no calls."""
+        for total in totals:
+            bucket = int(seconds(total) // FINEST)
+            _count_usage(self._cells[place, bucket, "model", total.model or ""], total, sign)
 
     def count_run(self, contribution: Contribution, sign: int = 1) -> None:
         if contribution.cell.counts:

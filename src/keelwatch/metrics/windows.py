@@ -53,7 +53,7 @@ def _latency(percent: int, cell: Cell, _: None) -> tuple[float | None, float]:
 
 
 # Each gives the value, and the number of samples behind it.
-_MEASURES: dict[str, Callable[[Cell, Any], tuple[float | None, float]]] = {
+MEASURES: dict[str, Callable[[Cell, Any], tuple[float | None, float]]] = {
     "task_completion_rate": lambda runs, _: (figures.task_completion_rate(runs), runs["ended"]),
     # With no verdict at all this is not 0%: nobody was asked.
     "verified_completion_rate": lambda runs, _: (
@@ -153,7 +153,7 @@ class WindowRule:
         }
         if inner.name in special:
             return special[inner.name]
-        measure, argument = _MEASURES[inner.name], inner.argument
+        measure, argument = MEASURES[inner.name], inner.argument
         needed = self.rule.samples_needed(is_total=WINDOW_SIGNALS[inner.name].is_total)
         is_count = inner.name.endswith("_count")
 

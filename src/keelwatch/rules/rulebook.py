@@ -11,6 +11,7 @@ from keelwatch.rules import yaml_file
 from keelwatch.rules.condition import Condition
 from keelwatch.rules.rule import ConditionText, Match, Rule
 from keelwatch.rules.sections import Duration, Section
+from keelwatch.runs.prices import Price, Prices
 from keelwatch.runs.silence import SilenceLimits
 from keelwatch.runs.tool_policy import Polling, ToolPolicy
 
@@ -31,6 +32,7 @@ def _about_a_run(condition: Condition) -> Condition:
 
 
 Name = Annotated[str, AfterValidator(_name)]
+_Dollars = Annotated[float, Field(ge=0, le=10**6)]
 _RunCondition = Annotated[ConditionText, AfterValidator(_about_a_run)]
 
 
@@ -63,6 +65,17 @@ class ServiceSettings(Section):
     """A limit of its own for runs that send no heartbeats."""
 
 
+class ModelPrice(Section):
+    """Dollars per million tokens."""
+
+    input: _Dollars
+    output: _Dollars
+    cache_read: _Dollars | None = None
+    """Default: as input."""
+    cache_write: _Dollars | None = None
+    """Default: as input."""
+
+
 def _default_rules() -> dict[str, Rule]:
     return dict(builtin_rules())
 
@@ -75,6 +88,8 @@ class Rulebook(Section):
     """Calls that are meant to repeat, and that loop detection passes over."""
     tools: dict[str, ToolSettings] = Field(default_factory=dict)
     services: dict[str, ServiceSettings] = Field(default_factory=dict)
+    prices: dict[str, ModelPrice] = Field(default_factory=dict)
+    """By model, with * as a wildcard. They take the place of the bundled prices."""
 
     _written: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -129,6 +144,10 @@ class Rulebook(Section):
             [Polling(polling.tool, polling.args, polling.budget) for polling in self.polling],
             {tool: settings.hung_after for tool, settings in self.tools.items()},
         )
+
+    @cached_property
+    def price_list(self) -> Prices:
+        return Prices({model.lower(): Price(**dict(p)) for model, p in self.prices.items()})
 
     def silence_limits(self, service: str) -> SilenceLimits:
         settings = self.services.get(service)

@@ -8,6 +8,8 @@ from keelwatch.rules.units import Kind
 from keelwatch.runs.events import (
     BaseEvent,
     Feedback,
+    Message,
+    Metered,
     ModelCall,
     RunFinished,
     Score,
@@ -99,14 +101,14 @@ RUN_SIGNALS: dict[str, RunSignal] = {
         Kind.COUNT,
         "The latest steps in a row that repeat an earlier call and its result",
         _steps_without_progress,
-        (Step, Score),
+        (Step, Message, Score),
         needs="tool_content",
     ),
     "loop_score": RunSignal(
         Kind.NUMBER,
         "How stuck the run looks, from 0 to 1: repeats, rewordings, cycles and recurring errors",
         _loop_score,
-        (Step,),
+        (Step, Message),
         needs="tool_content",
     ),
     "calls": RunSignal(
@@ -155,18 +157,18 @@ RUN_SIGNALS: dict[str, RunSignal] = {
         Kind.COUNT,
         "Input and output tokens",
         lambda run, now, _: run.input_tokens + run.output_tokens,
-        (ModelCall, RunFinished),
+        (Metered, RunFinished),
         needs="tokens",
     ),
     "input_tokens": _counter(
-        "Input tokens, cached ones included", "input_tokens", ModelCall, "tokens"
+        "Input tokens, cached ones included", "input_tokens", Metered, "tokens"
     ),
-    "output_tokens": _counter("Output tokens", "output_tokens", ModelCall, "tokens"),
+    "output_tokens": _counter("Output tokens", "output_tokens", Metered, "tokens"),
     "cost": RunSignal(
         Kind.MONEY,
         "The cost of the model calls that have a price",
         lambda run, now, _: run.known_cost_usd,
-        (ModelCall, RunFinished),
+        (Metered, RunFinished),
         needs="prices",
     ),
     "score": RunSignal(

@@ -62,7 +62,7 @@ def load(
     variables: Mapping[str, str] = os.environ,
     without: Collection[str] = (),
 ) -> Model:
-    """The top-level sections named in `without` are not read, so their variables need not be set."""
+    """Top-level sections named in `without` are not read, so their variables need not be set."""
     reader = _Reader(variables)
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)

@@ -5,14 +5,14 @@ each of those costs a wait to get it back. One statement for many rows waits onc
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from sqlalchemy import Executable, LargeBinary, SelectBase, func, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.dialects import postgresql, sqlite
 
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.base import Table
@@ -20,21 +20,20 @@ from keelwatch.store.tables.base import Table
 Row = TypeVar("Row")
 
 _MOST_ROWS = 512
+_POSTGRES_TYPES = {bool: "bool", int: "int8", float: "float8", str: "text", bytes: "bytea"}
 _SLOT = re.compile(r"\{(rows|list)\}")
 
 
 def execute(
     tx: Transaction, sql: str, rows: Sequence[Sequence[Any]], before: Sequence[Any] = ()
 ) -> list[Any]:
-    """Run `sql` with `{rows}` as a VALUES list of the rows, or `{list}` as their flat values.
+    """Run `sql` with the rows in place of `VALUES {rows}`, or single values in `IN ({list})`.
 
     `before` holds the parameters that stand ahead of that place. Returns whatever rows come back.
     """
-    connection = tx.connection()
     found: list[Any] = []
-    for chunk in chunks(rows):
-        statement = _expand(sql, len(chunk), len(chunk[0]))
-        result = connection.exec_driver_sql(statement, (*before, *chain.from_iterable(chunk)))
+    for statement, values in (_for_postgres if tx.is_postgres else _for_sqlite)(sql, rows):
+        result = tx.connection().exec_driver_sql(statement, (*before, *values))
         if result.returns_rows:
             found += result.cursor.fetchall()
             result.close()
@@ -44,14 +43,17 @@ def execute(
 def insert_new(tx: Transaction, table: type[Table], rows: list[dict[str, Any]]) -> None:
     """Insert the rows that are not there yet."""
     if rows:
+        insert = postgresql.insert if tx.is_postgres else sqlite.insert
         tx.connection().execute(insert(table).on_conflict_do_nothing(), rows)
 
 
 def fetch(tx: Transaction, query: SelectBase, **parameters: Any) -> list[list[Any]]:
-    """Every row of a query, packed into one by the database. Floats keep 15 digits.
+    """Every row of a query, packed into one by the database. Floats may keep only 15 digits.
 
     A query that is built once and given `parameters` is much cheaper than a new one each time.
     """
+    if tx.is_postgres:  # Its driver fetches all rows at once anyway.
+        return list(map(list, tx.connection().execute(cast(Executable, query), parameters)))
     packed, binary = _packed(query)
     rows: list[list[Any]] = msgspec.json.decode(
         tx.connection().execute(packed, parameters).scalar_one()
@@ -77,6 +79,28 @@ def chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
         size = left if left <= 16 else min(_MOST_ROWS, 1 << left.bit_length() - 1)
         yield rows[start : start + size]
         start += size
+
+
+def _for_sqlite(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, Iterable[Any]]]:
+    for chunk in chunks(rows):
+        yield _expand(sql, len(chunk), len(chunk[0])), chain.from_iterable(chunk)
+
+
+def _for_postgres(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, Iterable[Any]]]:
+    """Each column goes as one binary array."""
+    if not rows:
+        return
+    selected, arrays, values = [], {}, []
+    for number, column in enumerate(zip(*rows, strict=True), start=1):
+        name, kinds = f"column{number}", set(map(type, column)) - {type(None)}
+        selected.append(name if kinds else f"NULL AS {name}")
+        if kinds == {int, float}:
+            kinds, column = {float}, tuple(None if v is None else float(v) for v in column)
+        if kinds:
+            arrays[name] = f"%b::{_POSTGRES_TYPES[kinds.pop()]}[]"
+            values.append(list(column))
+    source = f"SELECT {', '.join(selected)} FROM unnest({', '.join(arrays.values())}) AS u({', '.join(arrays)})"
+    yield re.sub(r"VALUES \{rows\}|\{list\}", source, sql.replace("?", "%s")), values
 
 
 @lru_cache(maxsize=1024)

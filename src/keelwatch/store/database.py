@@ -1,112 +1,144 @@
-"""Connections and transactions."""
+"""Transactions, the same on SQLite and on PostgreSQL."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import Engine, event
+from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.orm import ORMExecuteState
 from sqlmodel import Session
+
+from keelwatch.store import engines
 
 Clock: TypeAlias = Callable[[], float]
 
 _LOCK_WAIT = 30.0
-_PRAGMAS = (
-    "page_size=8192",
-    "journal_mode=WAL",
-    "synchronous=FULL",
-    "foreign_keys=ON",
-    "temp_store=MEMORY",
-    "journal_size_limit=67108864",
-)
-_WRITER_PRAGMAS = ("cache_size=-49152", "wal_autocheckpoint=3000")
+_TURN = "SELECT pg_advisory_xact_lock(1801807212)"  # The letters of "keel".
+_DEADLOCK, _DUPLICATE_KEY, _READ_ONLY = "40P01", "23505", "25006"
 
 
 class StoreUnavailableError(Exception):
     """The store cannot be reached, is locked or is full. Trying again later can help."""
 
 
+class CollisionError(StoreUnavailableError):
+    """Another node got there first. Trying again at once can help."""
+
+
 class Transaction(Session):
     """A session with one reading of the clock."""
 
-    def __init__(self, engine: Engine, now: float) -> None:
+    def __init__(self, engine: Engine, now: float, *, writes: bool) -> None:
         super().__init__(engine, expire_on_commit=False)
         self.now = now
+        self.is_postgres = engine.name == "postgresql"
         self.after_commit: set[Callable[[], None]] = set()
+        self._needs_turn = writes and self.is_postgres
+
+    def take_turn(self) -> None:
+        """Wait until no other node's transaction has the turn. It is held until the commit."""
+        if self._needs_turn:
+            self._needs_turn = False
+            self.connection().exec_driver_sql(_TURN)
+
+
+@event.listens_for(Transaction, "do_orm_execute")
+def _take_turn_before_orm(state: ORMExecuteState) -> None:
+    assert isinstance(state.session, Transaction)
+    state.session.take_turn()
 
 
 class Database:
-    """SQLite, with one writer at a time and readers that never wait for it."""
+    """`location` is a SQLite file or a PostgreSQL URL. Readers never wait for writers."""
 
-    def __init__(self, path: Path, clock: Clock = time.time) -> None:
+    def __init__(self, location: Path | str, clock: Clock = time.time) -> None:
+        self.location = location
         self.clock = clock
-        self._path = path
-        path.touch(mode=0o600)
-        self._writer = _engine(path, "BEGIN IMMEDIATE", _WRITER_PRAGMAS, connections=1)
-        self._readers = _engine(path, "BEGIN", ("query_only=ON",), connections=16)
-        self._write_lock = threading.Lock()
+        self.write_failed_at = 0.0
+        if isinstance(location, Path):
+            self._writer, self._readers = (
+                engines.sqlite(location, writes=w) for w in (True, False)
+            )
+        else:
+            self._writer, self._readers = (
+                engines.postgres(location, writes=w) for w in (True, False)
+            )
+        self._sqlite_lock = threading.Lock()
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Once the block ends without an error, everything in it is on disk."""
-        if not self._write_lock.acquire(timeout=_LOCK_WAIT):
-            raise StoreUnavailableError("the store is busy")
+    def write(self, *, beside_others: bool = False) -> Iterator[Transaction]:
+        """Once the block ends without an error, everything in it is on disk.
+
+        Writers take turns across all nodes, so that what a block reads is still true when it
+        commits. Ingest locks its runs instead: `beside_others` waits for a turn only if the block
+        goes on to use the ORM, which is when a rule has fired.
+        """
         try:
-            with self._transaction(self._writer) as tx:
+            with self._one_sqlite_writer(), self._transaction(self._writer, writes=True) as tx:
+                if not beside_others:
+                    tx.take_turn()
                 yield tx
                 tx.commit()
-        finally:
-            self._write_lock.release()
+        except StoreUnavailableError as error:
+            if not isinstance(error, CollisionError):
+                self.write_failed_at = self.clock()
+            raise
         for callback in tx.after_commit:
             callback()
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
         """Everything in the block sees one snapshot."""
-        with self._transaction(self._readers) as tx:
+        with self._transaction(self._readers, writes=False) as tx:
             yield tx
 
     @contextmanager
-    def _transaction(self, engine: Engine) -> Iterator[Transaction]:
+    def outside_transaction(self) -> Iterator[Any]:
+        """The driver's own connection, for upkeep that cannot be part of a transaction."""
+        with self._one_sqlite_writer(), closing(self._writer.raw_connection()) as connection:
+            yield connection.driver_connection
+
+    @contextmanager
+    def _one_sqlite_writer(self) -> Iterator[None]:
+        """SQLite would make the others poll for its lock."""
+        if not isinstance(self.location, Path):
+            yield
+            return
+        if not self._sqlite_lock.acquire(timeout=_LOCK_WAIT):
+            raise StoreUnavailableError("the store is busy")
         try:
-            with Transaction(engine, self.clock()) as tx:
+            yield
+        finally:
+            self._sqlite_lock.release()
+
+    @contextmanager
+    def _transaction(self, engine: Engine, *, writes: bool) -> Iterator[Transaction]:
+        try:
+            with Transaction(engine, self.clock(), writes=writes) as tx:
                 yield tx
-        except OperationalError as error:
-            raise StoreUnavailableError(str(error.orig)) from error
         except PoolTimeoutError as error:
             raise StoreUnavailableError("the store is busy") from error
+        except DBAPIError as error:
+            state = getattr(error.orig, "sqlstate", None)
+            if state in (_DEADLOCK, _DUPLICATE_KEY):
+                raise CollisionError("another node was writing the same rows") from error
+            if (
+                isinstance(error, OperationalError)
+                or error.connection_invalidated
+                or state == _READ_ONLY
+            ):
+                raise StoreUnavailableError(str(error.orig).partition("\n")[0]) from error
+            raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets connections of its own to the same store."""
-        return Database, (self._path,)
+        return Database, (self.location,)
 
     def close(self) -> None:
         self._readers.dispose()
         self._writer.dispose()
-
-
-def _engine(path: Path, begin: str, pragmas: tuple[str, ...], *, connections: int) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "timeout": 5, "cached_statements": 512},
-        pool_size=connections,
-        max_overflow=0,
-        pool_use_lifo=True,
-        hide_parameters=True,
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: Any) -> None:
-        for pragma in (*_PRAGMAS, *pragmas):
-            connection.execute(f"PRAGMA {pragma}")
-
-    @event.listens_for(engine, "begin")
-    def start(connection: Connection) -> None:
-        connection.exec_driver_sql(begin)
-
-    return engine

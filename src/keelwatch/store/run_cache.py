@@ -1,7 +1,7 @@
 """Keeps live runs decoded between transactions. The store stays the truth."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Transaction
@@ -22,9 +22,10 @@ class RunCache:
         self._runs: OrderedDict[tuple[int, str], StoredRun] = OrderedDict()
 
     def take(
-        self, tx: Transaction, project_id: int, run_ids: Iterable[str]
+        self, tx: Transaction, project_id: int, run_ids: Collection[str]
     ) -> dict[str, StoredRun]:
-        """Those of the runs that exist, as they are in the store now."""
+        """Those of the runs that exist, locked, and as they are in the store now."""
+        run_rows.lock(tx, project_id, run_ids)
         found: dict[str, StoredRun] = {}
         missing = []
         for run_id in run_ids:
@@ -37,7 +38,7 @@ class RunCache:
         if stale := {key for (key,) in bulk.execute(tx, _STALE, versions)}:
             missing += [run_id for run_id, stored in found.items() if stored.key in stale]
             found = {run_id: stored for run_id, stored in found.items() if stored.key not in stale}
-        found.update(run_rows.load(tx, project_id, missing))
+        found.update(run_rows.load(tx, project_id, missing, to_change=True))
         return found
 
     def keep(self, project_id: int, runs: Iterable[StoredRun]) -> None:

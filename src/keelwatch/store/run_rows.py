@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 
@@ -20,11 +20,16 @@ _COPIED = {
     **{name: name for name in ("status", "outcome", "started_at", "ended_at")},
 }
 _copies = attrgetter(*_COPIED.values())
-_COLUMNS = (*_COPIED, "check_at", "counted", "version", "state")
+_COLUMNS = (*_COPIED, "closed_at", "check_at", "counted", "version", "state")
 
 _LOAD = (
     "SELECT run_id, key, origin, check_at, counted, version, state FROM runs "
     "WHERE project_id = ? AND run_id IN ({list})"
+)
+_LOCKED = " ORDER BY key FOR UPDATE"
+_LOCK = (
+    "SELECT count(*) FROM "
+    f"(SELECT 1 FROM runs WHERE project_id = ? AND run_id IN ({{list}}){_LOCKED}) AS locked"
 )
 _INSERT = (
     f"INSERT INTO runs (project_id, run_id, origin, {', '.join(_COLUMNS)}) "
@@ -33,7 +38,12 @@ _INSERT = (
 
 
 def _update(columns: Sequence[str]) -> str:
-    assignments = ", ".join(f"{name} = v.column{n}" for n, name in enumerate(columns, start=2))
+    # PostgreSQL takes a column of nothing but NULL for text, unless it is told.
+    values = (
+        f"CAST(v.column{n} AS DOUBLE PRECISION)" if name.endswith("_at") else f"v.column{n}"
+        for n, name in enumerate(columns, start=2)
+    )
+    assignments = ", ".join(map("{} = {}".format, columns, values))
     return f"UPDATE runs SET {assignments} FROM (VALUES {{rows}}) AS v WHERE key = v.column1"
 
 
@@ -54,8 +64,17 @@ class StoredRun:
     columns_changed: bool = False
 
 
-def load(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> dict[str, StoredRun]:
-    rows = bulk.execute(tx, _LOAD, [(run_id,) for run_id in run_ids], before=(project_id,))
+def lock(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> None:
+    """Keep other nodes off those of the runs that exist. One order prevents deadlocks."""
+    if tx.is_postgres:
+        bulk.execute(tx, _LOCK, [(run_id,) for run_id in run_ids], before=(project_id,))
+
+
+def load(
+    tx: Transaction, project_id: int, run_ids: Iterable[str], *, to_change: bool = False
+) -> dict[str, StoredRun]:
+    sql = _LOAD + _LOCKED if to_change and tx.is_postgres else _LOAD
+    rows = bulk.execute(tx, sql, [(run_id,) for run_id in run_ids], before=(project_id,))
     return {
         run_id: StoredRun(run_id, key, origin, check_at, counted, version, decode_state(state))
         for run_id, key, origin, check_at, counted, version, state in rows
@@ -73,7 +92,15 @@ def save(tx: Transaction, project_id: int, runs: Iterable[StoredRun]) -> None:
             state_updates.append((stored.key, stored.version, state))
             continue
         stored.columns_changed = False
-        columns = (*_copies(stored.run), stored.check_at, stored.counted, stored.version, state)
+        closed_at = None if stored.run.ended_at is None else stored.run.heard_at
+        columns = (
+            *_copies(stored.run),
+            closed_at,
+            stored.check_at,
+            stored.counted,
+            stored.version,
+            state,
+        )
         if stored.key:
             full_updates.append((stored.key, *columns))
         else:
@@ -82,5 +109,5 @@ def save(tx: Transaction, project_id: int, runs: Iterable[StoredRun]) -> None:
 
     bulk.execute(tx, _UPDATE_STATE, state_updates)
     bulk.execute(tx, _UPDATE_ALL, full_updates)
-    for run_id, key in bulk.execute(tx, _INSERT, inserts):
+    for run_id, key in bulk.execute(tx, _INSERT, sorted(inserts, key=itemgetter(1))):
         new[run_id].key = key

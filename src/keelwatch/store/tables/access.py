@@ -23,7 +23,8 @@ class Token(Table, table=True):
     name: str
     role: str
     secret_hash: str = Field(unique=True)
-    # A board session is a short-lived token that ends with the one that signed in.
+    # A board session is a short-lived token. It ends with the token that signed in, if any.
+    is_session: bool | None = None
     parent_id: int | None = Field(
         default=None, foreign_key="tokens.id", ondelete="CASCADE", sa_type=BIG
     )

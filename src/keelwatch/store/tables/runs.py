@@ -19,9 +19,16 @@ class RunRow(Table, table=True):
     __tablename__ = "runs"
     __table_args__ = (
         UniqueConstraint("project_id", "run_id"),
-        Index("ix_runs_newest", "project_id", "started_at", "key", "ended_at", "status"),
+        Index("ix_runs_newest", "project_id", "started_at", "key", "ended_at", "status", "outcome"),
+        *(
+            partial_index(
+                f"ix_runs_of_{name}", "project_id", name, where=text(f"{name} IS NOT NULL")
+            )
+            for name in ("session_id", "parent_run_id")
+        ),
         Index("ix_runs_newest_of_service", "project_id", "service", "started_at", "key"),
         Index("ix_runs_last_ended", "project_id", "service", "environment", "ended_at"),
+        partial_index("ix_runs_closed", "closed_at", where=text("closed_at IS NOT NULL")),
         partial_index("ix_runs_due", "check_at", where=text("check_at IS NOT NULL")),
         NEVER_REUSE_KEYS,
     )
@@ -40,6 +47,8 @@ class RunRow(Table, table=True):
     outcome: str | None
     started_at: float = moment()
     ended_at: float | None = moment()
+    # By the server's clock, when an ended run was last heard of. Retention goes by this.
+    closed_at: float | None = moment()
     # Never later than the run's next deadline. It may be earlier, which saves a write per event.
     check_at: float | None = moment()
     # Rises with every write, so that a cached copy can be checked cheaply.

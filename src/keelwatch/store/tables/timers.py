@@ -1,6 +1,6 @@
 from sqlmodel import Field
 
-from keelwatch.store.tables.base import Table, moment, project_key
+from keelwatch.store.tables.base import BIG, Table, moment, project_key
 
 
 class WatchRow(Table, table=True):
@@ -28,3 +28,12 @@ class Duty(Table, table=True):
     # The last stretch in which no node did this duty.
     down_from: float = moment()
     resumed_at: float = moment()
+
+
+class Mark(Table, table=True):
+    """How far a piece of background work has got."""
+
+    __tablename__ = "marks"
+
+    name: str = Field(primary_key=True)
+    position: int = Field(sa_type=BIG)

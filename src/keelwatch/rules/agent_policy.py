@@ -1,0 +1,111 @@
+"""The part of the configuration that an agent enforces itself, and the only part that it is sent."""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, model_validator
+
+from keelwatch.rules import yaml_file
+from keelwatch.rules.actions import Action
+from keelwatch.rules.argument_test import ArgumentTest
+from keelwatch.rules.condition import Condition
+from keelwatch.rules.constraints import ConstraintSettings
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.rules.window_signals import WINDOW_SIGNALS
+
+_SECTIONS = ("incidents", "polling", "tools", "constraints")
+# Only the server uses these, and they may hold internal links.
+_FOR_PEOPLE = ("summary", "runbook", "resolve_after")
+_VARIABLE_WITHOUT_DEFAULT = re.compile(r"\$\{(\w+)\}")
+_WORD_OUTSIDE_QUOTES = re.compile(r""""[^"]*"|'[^']*'|(\w+)""")
+
+
+class AgentPolicy(Rulebook, ConstraintSettings):
+    def for_agents(self, service: str, environment: str) -> dict[str, Any]:
+        """A document for `model_validate`, with what binds this service and nothing else."""
+        rules, constraints = (
+            {name: e for name, e in entries.items() if e.match.covers_service(service, environment)}
+            for entries in (self.run_rules, self.constraints)
+        )
+        parts = (rules, self.polling, self.tools, constraints)
+        return dict(zip(_SECTIONS, map(_as_written, parts), strict=True))
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return {
+            field.alias or name: _as_written(getattr(value, name))
+            for name, field in type(value).model_fields.items()
+            if name in value.model_fields_set and name not in _FOR_PEOPLE
+        }
+    if isinstance(value, dict):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_as_written(item) for item in value]
+    if isinstance(value, Condition | ArgumentTest):
+        return value.text
+    if isinstance(value, Action):
+        return value.name if value.argument is None else f"{value.name}({_quoted(value.argument)})"
+    return f"{value:f}s" if isinstance(value, float) else value
+
+
+def _quoted(text: str) -> str:
+    return f"'{text}'" if '"' in text else f'"{text}"'
+
+
+class _AgentsShare(AgentPolicy):
+    """Passes over what only a server reads, so that its whole file will do for an agent."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drops_the_rest(cls, document: Any) -> Any:
+        if not isinstance(document, dict):
+            return document
+        # A near miss stays, to be refused: a misspelt `constraints` must not switch them off.
+        kept = {
+            k: v for k, v in document.items() if get_close_matches(k.lower(), _SECTIONS, 1, 0.8)
+        }
+        for key, rules in kept.items():
+            if key.lower() == "incidents" and isinstance(rules, dict):
+                kept[key] = {n: _own_part(r) for n, r in rules.items() if not _is_window_rule(r)}
+        return kept
+
+
+def _own_part(rule: Any) -> Any:
+    if not isinstance(rule, dict):
+        return rule
+    return {key: value for key, value in rule.items() if key.lower() not in _FOR_PEOPLE}
+
+
+def _is_window_rule(rule: Any) -> bool:
+    fields = rule.items() if isinstance(rule, dict) else ()
+    condition = next((str(value) for key, value in fields if key.lower() == "condition"), "")
+    return not WINDOW_SIGNALS.keys().isdisjoint(_WORD_OUTSIDE_QUOTES.findall(condition.lower()))
+
+
+def load_for_agent(path: Path) -> AgentPolicy:
+    """Variables need only be set where the agent's own sections use them."""
+    text = yaml_file.read_text(path)
+    unset = {
+        found[1]: found
+        for found in _VARIABLE_WITHOUT_DEFAULT.finditer(text)
+        if not os.environ.get(found[1])
+    }
+    variables = {**os.environ, **{name: found[0] for name, found in unset.items()}}
+    policy = yaml_file.load(text, _AgentsShare, name=str(path), variables=variables)
+    in_force = str(_as_written(policy))
+    problems = [
+        yaml_file.Problem(
+            text.count("\n", 0, found.start()) + 1,
+            found.start() - text.rfind("\n", 0, found.start()),
+            f"the agent needs the environment variable {name}. Set it, or write a value here",
+        )
+        for name, found in unset.items()
+        if found[0] in in_force
+    ]
+    if problems:
+        raise yaml_file.FileError(str(path), problems)
+    return policy

@@ -1,0 +1,77 @@
+"""What an agent may do, as it is written under `constraints:`. The SDK checks it before a call."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
+
+from keelwatch.rules.argument_test import ArgumentTest
+from keelwatch.rules.rule import Match
+from keelwatch.rules.rulebook import Name
+from keelwatch.rules.sections import OneOrMore, Section, Severity
+
+
+def _test(value: Any) -> ArgumentTest:
+    if not isinstance(value, str):
+        raise ValueError('a condition is one piece of text, such as "amount > $500"')
+    return ArgumentTest.parse(value)
+
+
+_TestText = Annotated[ArgumentTest, PlainValidator(_test), WithJsonSchema({"type": "string"})]
+
+
+def is_listed(tool: str, patterns: Iterable[str]) -> bool:
+    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
+
+
+class Constraint(Section):
+    match: Match = Field(default_factory=Match)
+    """The runs that it binds. Default: all."""
+    tool: OneOrMore = ()
+    """The tools that it is about, with * as a wildcard. Default: all."""
+    when: _TestText | None = None
+    """It applies only to calls whose arguments meet this, such as "amount > $500"."""
+
+    allow: OneOrMore | None = None
+    """Only these tools may run."""
+    deny: OneOrMore = ()
+    """These tools may not run."""
+    require: _TestText | None = None
+    """The arguments must meet this."""
+    after: OneOrMore = ()
+    """Each of these tools must have succeeded earlier in the run."""
+    same: OneOrMore = ()
+    """With `after`: the arguments that the earlier call must share with this one."""
+    max_calls: int | None = Field(default=None, ge=0)
+    """How many such calls one run may make."""
+    needs_approval: bool = False
+    """The call waits for an operator's decision."""
+
+    message: str | None = Field(default=None, max_length=1000)
+    """Advice for the model when a call is blocked."""
+    severity: Severity = "major"
+
+    @field_validator("match")
+    @classmethod
+    def _picks_runs(cls, match: Match) -> Match:
+        if match.tool:
+            raise ValueError("in a constraint, 'tool' stands beside 'match', not under it")
+        return match
+
+    @model_validator(mode="after")
+    def _constrains(self) -> Self:
+        if self.same and not self.after:
+            raise ValueError("'same' compares with an earlier call. Name its tool under 'after'")
+        limits = (self.allow, self.require, self.max_calls)
+        if not (self.deny or self.after or self.needs_approval or limits != (None, None, None)):
+            raise ValueError(
+                "this constrains nothing. Add allow, deny, require, after, max_calls "
+                "or needs_approval"
+            )
+        return self
+
+
+class ConstraintSettings(Section):
+    constraints: dict[Name, Constraint] = Field(default_factory=dict)
+    """What agents that use the SDK may do, by name. A call must pass all of them."""
