@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 MAX_NAME_LENGTH = 256
 MAX_LABELS = 64
+MAX_DOLLARS = 10**5
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 RequiredName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -20,9 +21,10 @@ LabelValue = (
 Labels = Annotated[dict[Name, LabelValue | None], Meta(max_length=MAX_LABELS)]
 Tokens = Annotated[int, Meta(ge=0, le=10**9)]
 Milliseconds = Annotated[float, Meta(ge=0, le=10**10)]
-Dollars = Annotated[float, Meta(ge=0, le=10**5)]
+Dollars = Annotated[float, Meta(ge=0, le=MAX_DOLLARS)]
 
 FinishStatus = Literal["completed", "failed", "killed", "cancelled"]
+FinishScope = Literal["run", "root", "agent", "sub_agent", "trace"]
 
 
 class BaseEvent(Struct, tag_field="type", kw_only=True, omit_defaults=True, gc=False):
@@ -97,6 +99,9 @@ class ToolCall(Step, tag="tool_call", kw_only=True):
     allowed_by: Annotated[Name | None, Meta(description="The constraint decision behind it.")] = (
         None
     )
+    span_id: Annotated[
+        Name | None, Meta(description="What a sub-agent that it ran names as its parent_id.")
+    ] = None
 
 
 class ToolDenied(Step, tag="tool_denied", kw_only=True):
@@ -109,22 +114,53 @@ class ToolDenied(Step, tag="tool_denied", kw_only=True):
     by: Literal["constraint", "verifier", "unknown_tool"] = "constraint"
 
 
-class ModelCall(BaseEvent, tag="model_call", kw_only=True):
-    """A model call ended. input_tokens includes the cached ones."""
-
-    content_fields = ("input", "output")
-    text_field = "error"
+class Metered(BaseEvent, kw_only=True):
+    """Use of a model. Without cost_usd, Keelwatch works it out from the model's price."""
 
     model: Name | None = None
+    provider: Annotated[Name | None, Meta(description="Who sells the model, for its price.")] = None
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     cache_read_tokens: Tokens | None = None
     cache_write_tokens: Tokens | None = None
     cost_usd: Dollars | None = None
+
+
+class ModelCall(Metered, tag="model_call", kw_only=True):
+    """A model call ended. input_tokens includes the cached ones."""
+
+    content_fields = ("input", "output")
+    text_field = "error"
+
     duration_ms: Milliseconds | None = None
     error: str | None = None
     input: Any = None
     output: Any = None
+
+
+class Usage(Metered, tag="usage", kw_only=True):
+    """Running totals. They count only in a run whose model calls carry no usage."""
+
+    source: Annotated[
+        Name, Meta(description="Whose totals they are. The highest of each source are added up.")
+    ] = ""
+
+
+class Message(BaseEvent, tag="message", kw_only=True):
+    """Content that is reported apart from its call, such as in a log record."""
+
+    content_fields = ("input", "output", "args", "result")
+
+    input: Any = None
+    output: Any = None
+    tool: Name | None = None
+    call_id: Identifier | None = None
+    args: Any = None
+    result: Any = None
+    args_hash: Annotated[
+        Name | None, Meta(description="Once a call_id has both hashes, loop detection sees it.")
+    ] = None
+    result_hash: Name | None = None
 
 
 class Score(BaseEvent, tag="score", kw_only=True):
@@ -139,6 +175,11 @@ class Score(BaseEvent, tag="score", kw_only=True):
 
 class Waiting(BaseEvent, tag="waiting", kw_only=True):
     """The run waits on a person until its next event other than a heartbeat."""
+
+    suspended: Annotated[
+        bool,
+        Meta(description="It waits until its next model call, or a later run of its session."),
+    ] = False
 
 
 class Heartbeat(BaseEvent, tag="heartbeat", kw_only=True):
@@ -183,6 +224,21 @@ class RunFinished(BaseEvent, tag="run_finished", kw_only=True):
     reason: str | None = None
     user_verified: bool | None = None
     output: Any = None
+    scope: Annotated[
+        FinishScope,
+        Meta(
+            description="What ended. `run` is final. `root` is an outermost agent, and yields to a "
+            "pause. `agent` may be a sub-agent, and yields to later calls too. `sub_agent` ends "
+            "nothing. `trace` ends a run that exists and has no other end."
+        ),
+    ] = "run"
+    parent_id: Annotated[
+        Name | None, Meta(description="The span_id of the tool call that ran this agent, if any.")
+    ] = None
+    max_turns: Annotated[
+        Tokens | None,
+        Meta(description="Past this many model calls, a run with no other end hit a step limit."),
+    ] = None
 
 
 class Feedback(BaseEvent, tag="feedback", kw_only=True):
@@ -197,6 +253,8 @@ Event: TypeAlias = (
     | ToolCall
     | ToolDenied
     | ModelCall
+    | Usage
+    | Message
     | Score
     | Waiting
     | Heartbeat

@@ -1,23 +1,27 @@
 """Folds events into a run. Totals and the outcome do not depend on the order of arrival."""
 
+from keelwatch.runs import delegation, endings, halves, usage
 from keelwatch.runs.events import (
     Event,
     Feedback,
     Heartbeat,
+    Message,
     ModelCall,
     RuleFired,
     RunFinished,
+    RunStarted,
     Score,
     Step,
     ToolCall,
     ToolDenied,
     ToolStarted,
+    Usage,
     Waiting,
     seconds,
 )
 from keelwatch.runs.identity import learn_identity
 from keelwatch.runs.progress import Progress, overrule_latest_step, record_step
-from keelwatch.runs.state import NANOS_PER_DOLLAR, Finish, OpenCall, Run
+from keelwatch.runs.state import OpenCall, Run
 from keelwatch.runs.tool_policy import ToolPolicy
 
 MAX_TOOLS = 256
@@ -33,12 +37,15 @@ def apply(run: Run, event: Event, policy: ToolPolicy) -> bool:
     _note_sign_of_life(run, event, at)
 
     if isinstance(event, ToolCall):
-        run.tool_calls += 1
-        run.tool_errors += bool(event.error)
-        run.tool_error_streak = run.tool_error_streak + 1 if event.error else 0
+        _count_tool_call(run, event)
         _take_step(run, event, at, policy)
     elif isinstance(event, ModelCall):
-        _count_model_call(run, event)
+        usage.count_model_call(run, event)
+        if at > run.worked_at:
+            run.worked_at = at
+        _begin_turn(run, at - (event.duration_ms or 0) / 1000)
+    elif isinstance(event, RunStarted):
+        _begin_turn(run, at)
     elif isinstance(event, ToolStarted):
         _open_call(run, event, at, policy)
     elif isinstance(event, ToolDenied):
@@ -50,14 +57,23 @@ def apply(run: Run, event: Event, policy: ToolPolicy) -> bool:
     elif isinstance(event, Score):
         _record_score(run, event, at)
     elif isinstance(event, RunFinished):
-        finish = Finish(at, event.status, event.reason or "")
-        run.finish = max(run.finish, finish) if run.finish else finish
-        run.open_calls = {}
+        endings.record_finish(run, event, at)
+        if event.parent_id:
+            delegation.note_agent(run, event.parent_id)
         _record_verdict(run, event.user_verified, at)
     elif isinstance(event, Feedback):
         _record_verdict(run, event.user_verified, at)
     elif isinstance(event, RuleFired):
         run.rule_fired = True
+    elif isinstance(event, Usage):
+        usage.record_totals(run, event, at)
+    elif isinstance(event, Message):
+        _join_halves(run, event, at, policy)
+    elif isinstance(event, Waiting) and event.suspended:
+        run.suspended_at = max(run.suspended_at, at)
+
+    if run.endings or run.suspended_at:
+        endings.settle(run)
     return renamed
 
 
@@ -73,10 +89,18 @@ def _note_sign_of_life(run: Run, event: Event, at: float) -> None:
     if isinstance(event, Heartbeat):
         run.sends_heartbeats = True
     elif at >= run.active_at:
-        if run.waiting and run.finish is None:
+        if run.waiting and run.finish is None and not run.is_suspended:
             _end_wait(run, at - run.active_at)
         run.active_at = at
-        run.waiting = isinstance(event, Waiting)
+        run.waiting = isinstance(event, Waiting) and not event.suspended
+
+
+def _begin_turn(run: Run, at: float) -> None:
+    if at > run.turn_began_at:
+        if at >= run.suspended_at > run.turn_began_at:
+            _end_wait(run, at - run.suspended_at)
+            run.waiting = False
+        run.turn_began_at = at
 
 
 def _end_wait(run: Run, waited: float) -> None:
@@ -87,22 +111,19 @@ def _end_wait(run: Run, waited: float) -> None:
         call.hung_at += waited
 
 
-def _count_model_call(run: Run, call: ModelCall) -> None:
-    run.model_calls += 1
-    run.model_errors += bool(call.error)
-    run.model_error_streak = run.model_error_streak + 1 if call.error else 0
-    run.input_tokens += call.input_tokens or 0
-    run.output_tokens += call.output_tokens or 0
-    run.cache_read_tokens += call.cache_read_tokens or 0
-    run.cache_write_tokens += call.cache_write_tokens or 0
-    if call.cost_usd is not None:
-        run.priced_calls += 1
-        run.cost_nanos = min(run.cost_nanos + round(call.cost_usd * NANOS_PER_DOLLAR), 2**62)
-    elif call.input_tokens or call.output_tokens or not call.error:
-        run.unpriced_calls += 1
+def _count_tool_call(run: Run, call: ToolCall) -> None:
+    run.tool_calls += 1
+    if call.error:
+        run.tool_errors += 1
+        run.tool_error_streak += 1
+    else:
+        run.tool_error_streak = 0
+        if call.span_id:
+            delegation.note_call(run, call.span_id)
 
 
 def _open_call(run: Run, call: ToolStarted, at: float, policy: ToolPolicy) -> None:
+    run.sends_starts = True
     # A start that arrives after later steps may have been overtaken by its own end.
     if at < run.last_step_at or run.finish or len(run.open_calls) >= MAX_OPEN_CALLS:
         return
@@ -124,20 +145,36 @@ def _take_step(run: Run, step: Step, at: float, policy: ToolPolicy) -> None:
     run.last_tool = tool = step.tool
     if at > run.last_step_at:
         run.last_step_at = at
+        if at > run.worked_at:
+            run.worked_at = at
     if tool in run.calls or len(run.calls) < MAX_TOOLS:
         run.calls[tool] = run.calls.get(tool, 0) + 1
     if run.open_calls:
         _close_call(run, step)
 
     budget = policy.polling_budget(step) if policy.polling else None
+    _judge_progress(run, step, step.agent, at, budget)
+
+
+def _join_halves(run: Run, message: Message, at: float, policy: ToolPolicy) -> None:
+    asked = ToolCall(run_id=message.run_id, tool=message.tool or "", args=message.args)
+    if joined := halves.join(run, message, policy.polling_budget(asked)):
+        call, budget = joined
+        # Apart from the calls themselves, whose unknown content would end every streak.
+        _judge_progress(run, call, f"{message.agent or ''} (messages)", at, budget)
+
+
+def _judge_progress(
+    run: Run, step: Step, agent: str | None, at: float, budget: float | None
+) -> None:
     if budget is not None:
         run.polling_since = run.polling_since or at
         if at - run.polling_since <= budget:
             return
 
     assert step.digest is not None, "extract_content gives every step a digest"
-    progress = _progress_of(run, step.agent)
-    record_step(progress, tool, step.digest)
+    progress = _progress_of(run, agent)
+    record_step(progress, step.tool, step.digest)
     if budget is None and progress.streak == 0:
         run.polling_since = None
 

@@ -34,6 +34,26 @@ class OpenCall(Struct, array_like=True, gc=False):
     hung_at: float
 
 
+class Totals(Struct, array_like=True, order=True, gc=False):
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    is_priced: bool
+    cost_usd: float
+    model: str
+    at: float
+
+
+class Half(Struct, array_like=True, gc=False):
+    """A tool call of which only the arguments or only the result are known so far."""
+
+    tool: str = ""
+    args_hash: str | None = None
+    result_hash: str | None = None
+    budget: float | None = None
+
+
 class Alert(Struct, array_like=True, frozen=True, gc=False):
     """Where one rule stands for one run or one service."""
 
@@ -100,6 +120,26 @@ class Run(Struct, array_like=True, gc=False):
     next_check: float = inf
     rule_fired: bool = False
     takes_directives: bool = False
+
+    # What `finish` is worked out from: see endings.py.
+    endings: dict[str, Finish] = {}
+    max_turns: int = 0
+    worked_at: float = 0.0  # The end of the latest tool or model call.
+    turn_began_at: float = 0.0  # The start of the latest model call or agent.
+    suspended_at: float = 0.0
+
+    is_metered: bool = False  # Whether a model call has carried usage.
+    totals: dict[str, Totals] = {}  # by source, until it is metered
+    halves: dict[str, Half] = {}  # by call id
+    sends_starts: bool = False
+    # Hashed span ids: see delegation.py.
+    tool_spans: bytes = b""
+    agent_parents: bytes = b""
+    delegations: bytes = b""
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.suspended_at > self.turn_began_at
 
     @property
     def service_name(self) -> str:

@@ -1,0 +1,53 @@
+"""Works out how a run stands from reports that each see only a part of it.
+
+A span does not say whether it is the run's outermost agent, and a framework may call a run a
+success although its last turn failed or is waiting for approval. The run keeps the latest report
+of each kind, so the answer does not depend on the order in which they arrive.
+"""
+
+from keelwatch.runs.events import RunFinished
+from keelwatch.runs.state import Finish, Run
+
+STEP_LIMIT = "step_limit"
+
+
+def record_finish(run: Run, event: RunFinished, at: float) -> None:
+    if event.scope == "sub_agent":
+        return
+    kind: str = event.scope
+    if event.scope == "agent" and event.status != "completed":
+        kind = "trouble"
+    elif event.max_turns is not None:
+        kind = "capped"
+    finish, known = Finish(at, event.status, event.reason or ""), run.endings.get(kind)
+    if known is None or finish > known:
+        run.endings[kind] = finish
+        if kind == "capped":
+            run.max_turns = event.max_turns or 0
+
+
+def settle(run: Run) -> None:
+    """Bring `finish` and `waiting` in line with the reports."""
+    finish = run.endings.get("run")
+    if finish is None:
+        finish = _likely_finish(run)
+        if run.is_suspended and (finish is None or finish.status == "completed"):
+            finish, run.waiting = None, True
+    run.finish = finish
+    if finish:
+        run.open_calls = {}
+
+
+def _likely_finish(run: Run) -> Finish | None:
+    if root := run.endings.get("root"):
+        return root
+    standing = {kind: end for kind, end in run.endings.items() if end.at >= run.worked_at}
+    trace = standing.pop("trace", None)
+    if not standing:
+        return trace
+    last = max(end.at for end in standing.values())
+    if trouble := standing.get("trouble"):
+        return Finish(last, trouble.status, trouble.reason)
+    if "agent" not in standing and run.model_calls > run.max_turns:
+        return Finish(last, "failed", STEP_LIMIT)
+    return Finish(last, "completed", "")
