@@ -1,48 +1,54 @@
-"""What people do with incidents, through the API or the board."""
+"""What people do with incidents, through the API, the board, Slack or PagerDuty."""
 
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import uuid4
 
-from pydantic import Field
-from sqlalchemy import func, or_
+from sqlalchemy import or_
 from sqlmodel import col, select
 
+from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, NotFoundError
 from keelwatch.api.links import Links
-from keelwatch.api.queries import Filters, Page, Paging
-from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.incidents.views import (
-    ActionTally,
-    DeliveryView,
-    IncidentDetail,
-    IncidentStatus,
-    IncidentView,
-    TimelineView,
+from keelwatch.api.queries import Page
+from keelwatch.incidents.evidence.investigator import Investigator
+from keelwatch.incidents.evidence.words import facts
+from keelwatch.incidents.forms import Assignment, NewIncident, Note, SeverityChange
+from keelwatch.incidents.forms import IncidentQuery as IncidentQuery
+from keelwatch.incidents.lifecycle import (
+    Cause,
+    Lifecycle,
+    add_runs,
+    open_without_rule,
+    raise_severity,
 )
+from keelwatch.incidents.timeline import record
+from keelwatch.incidents.views import DeliveryView, IncidentDetail, IncidentView, TimelineView
 from keelwatch.incidents.window_watch import start_afresh
-from keelwatch.rules.sections import SeverityName
+from keelwatch.rules.sections import is_at_least
+from keelwatch.store import run_rows
 from keelwatch.store.database import Database, Transaction
-from keelwatch.store.tables.directives import Directive
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, TimelineEntry
 from keelwatch.store.tables.outbox import Message
 
-
-class IncidentQuery(Filters, Paging):
-    status: Literal[IncidentStatus, "unresolved"] | None = None
-    severity: SeverityName | None = None
-    rule: str | None = Field(default=None, description="The name of a rule.")
+MANUAL_RULE = "manual"
+_DELIVERIES_SHOWN = 200
 
 
 class Desk:
-    def __init__(self, database: Database, lifecycle: Lifecycle, links: Links) -> None:
+    def __init__(
+        self, database: Database, lifecycle: Lifecycle, investigator: Investigator, links: Links
+    ) -> None:
         self._database = database
         self._lifecycle = lifecycle
+        self._investigator = investigator
         self._links = links
 
     def search(self, project_id: int, wanted: IncidentQuery) -> Page[IncidentView]:
         """Newest first. A period takes in every incident that was unresolved at some time in it."""
         query = select(Incident).where(Incident.project_id == project_id)
-        for name in ("service", "environment", "severity", "rule"):
+        for name in ("service", "environment", "severity", "rule", "assignee"):
             if value := getattr(wanted, name):
                 query = query.where(getattr(Incident, name) == value)
         if wanted.status and wanted.status != "resolved":
@@ -65,55 +71,128 @@ class Desk:
         )
 
     def get(self, project_id: int, incident_id: int) -> IncidentDetail:
+        entries = select(TimelineEntry).where(TimelineEntry.incident_id == incident_id)
+        messages = select(Message).where(Message.incident_id == incident_id)
         with self._database.read() as tx:
-            return self._detail(tx, _find(tx, project_id, incident_id))
-
-    def acknowledge(self, caller: Caller, incident_id: int) -> IncidentDetail:
-        caller.require("operate")
-        with self._database.write() as tx:
-            incident = _find(tx, caller.project_id, incident_id)
-            if incident.status == "resolved":
-                raise ConflictError(f"incident {incident_id} is already resolved")
-            self._lifecycle.acknowledge(tx, incident, caller.name)
-            return self._detail(tx, incident)
-
-    def resolve(self, caller: Caller, incident_id: int) -> IncidentDetail:
-        caller.require("operate")
-        with self._database.write() as tx:
-            incident = _find(tx, caller.project_id, incident_id)
-            if incident.kind == "window" and incident.status != "resolved":
-                start_afresh(tx, incident)
-            self._lifecycle.resolve(tx, incident, "manual", caller.name)
-            return self._detail(tx, incident)
-
-    def _detail(self, tx: Transaction, incident: Incident) -> IncidentDetail:
-        entries = select(TimelineEntry).where(TimelineEntry.incident_id == incident.id)
-        messages = select(Message).where(Message.incident_id == incident.id)
-        first_at = func.min(func.coalesce(Directive.reported_at, Directive.created_at))
-        tallies = (
-            select(Directive.action, Directive.status, func.count(), first_at)
-            .where(Directive.incident_id == incident.id)
-            .group_by(col(Directive.action), col(Directive.status))
-        )
+            incident = find_incident(tx, project_id, incident_id)
+            evidence = self._investigator.current(tx, incident)
+            timeline = tx.exec(entries.order_by(col(TimelineEntry.id))).all()
+            latest = tx.exec(
+                messages.order_by(col(Message.id).desc()).limit(_DELIVERIES_SHOWN)
+            ).all()
         return IncidentDetail.of(
             incident,
             self._links,
-            timeline=[
-                TimelineView.model_validate(e)
-                for e in tx.exec(entries.order_by(col(TimelineEntry.id)))
-            ],
-            deliveries=[
-                DeliveryView.model_validate(m) for m in tx.exec(messages.order_by(col(Message.id)))
-            ],
-            directives=[
-                ActionTally.model_validate(dict(zip(ActionTally.model_fields, row, strict=True)))
-                for row in tx.exec(tallies)
-            ],
+            facts=facts(IncidentView.of(incident, self._links), evidence, error_text=True),
+            evidence=evidence,
+            timeline=[TimelineView.model_validate(entry) for entry in timeline],
+            deliveries=[DeliveryView.model_validate(message) for message in reversed(latest)],
+            directives=evidence.actions,
         )
 
+    def open(self, caller: Caller, wanted: NewIncident) -> IncidentDetail:
+        """An incident that no rule saw. It pages like any other, and only a person resolves it."""
+        caller.require("operate")
+        # Each is a cause of its own.
+        cause = Cause(MANUAL_RULE, wanted.service, wanted.environment, uuid4().hex)
+        with self._database.write() as tx:
+            runs = run_rows.load(tx, caller.project_id, wanted.run_ids)
+            if unknown := [run_id for run_id in wanted.run_ids if run_id not in runs]:
+                raise NotFoundError(f"there is no run {unknown[0]!r}")
+            incident, _ = open_without_rule(
+                tx,
+                caller.project_id,
+                cause,
+                severity=wanted.severity,
+                title=wanted.title,
+                detail=wanted.detail or f"Reported by {caller.name}",
+                kind="manual",
+                lasting=True,
+            )
+            record(tx, incident, "opened", f"Opened: {wanted.title}", caller.name)
+            add_runs(tx, incident, {stored.key for stored in runs.values()})
+            self._lifecycle.announce(tx, incident)
+            _audit(tx, incident, caller.name, "open", severity=wanted.severity)
+        return self.get(caller.project_id, incident.id)
 
-def _find(tx: Transaction, project_id: int, incident_id: int) -> Incident:
+    def acknowledge(self, caller: Caller, incident_id: int) -> IncidentDetail:
+        with self._changing(caller, incident_id) as (tx, incident):
+            self.acknowledge_in(tx, _unresolved(incident), caller.name)
+        return self.get(caller.project_id, incident_id)
+
+    def resolve(self, caller: Caller, incident_id: int) -> IncidentDetail:
+        with self._changing(caller, incident_id) as (tx, incident):
+            self.resolve_in(tx, incident, caller.name)
+        return self.get(caller.project_id, incident_id)
+
+    def assign(self, caller: Caller, incident_id: int, wanted: Assignment) -> IncidentDetail:
+        with self._changing(caller, incident_id) as (tx, incident):
+            self.assign_in(tx, incident, wanted.assignee, caller.name)
+        return self.get(caller.project_id, incident_id)
+
+    def add_note(self, caller: Caller, incident_id: int, note: Note) -> IncidentDetail:
+        with self._changing(caller, incident_id) as (tx, incident):
+            self._lifecycle.remark(tx, incident, "note", note.text, caller.name)
+            _audit(tx, incident, caller.name, "note")
+        return self.get(caller.project_id, incident_id)
+
+    def raise_severity(
+        self, caller: Caller, incident_id: int, wanted: SeverityChange
+    ) -> IncidentDetail:
+        with self._changing(caller, incident_id) as (tx, incident):
+            if not is_at_least(wanted.severity, _unresolved(incident).severity):
+                raise ConflictError(
+                    f"incident {incident_id} is {incident.severity}, and a severity only rises. "
+                    "To quieten it, acknowledge or silence it"
+                )
+            raise_severity(tx, incident, wanted.severity, caller.name)
+            _audit(tx, incident, caller.name, "raise_severity", severity=wanted.severity)
+        return self.get(caller.project_id, incident_id)
+
+    def acknowledge_in(
+        self, tx: Transaction, incident: Incident, actor: str, origin: str | None = None
+    ) -> None:
+        if incident.status == "open":
+            self._lifecycle.acknowledge(tx, incident, actor, origin=origin)
+            _audit(tx, incident, actor, "acknowledge")
+
+    def resolve_in(
+        self, tx: Transaction, incident: Incident, actor: str, origin: str | None = None
+    ) -> None:
+        if incident.status != "resolved":
+            if incident.kind == "window":
+                start_afresh(tx, incident)
+            self._lifecycle.resolve(tx, incident, "manual", actor, origin=origin)
+            _audit(tx, incident, actor, "resolve")
+
+    def assign_in(
+        self, tx: Transaction, incident: Incident, assignee: str | None, actor: str
+    ) -> None:
+        if incident.assignee != assignee:
+            incident.assignee = assignee
+            text = f"Assigned to {assignee}" if assignee else "No longer assigned"
+            self._lifecycle.remark(tx, incident, "assigned", text, actor)
+            _audit(tx, incident, actor, "assign", assignee=assignee)
+
+    @contextmanager
+    def _changing(self, caller: Caller, incident_id: int) -> Iterator[tuple[Transaction, Incident]]:
+        caller.require("operate")
+        with self._database.write() as tx:
+            yield tx, find_incident(tx, caller.project_id, incident_id)
+
+
+def find_incident(tx: Transaction, project_id: int, incident_id: int) -> Incident:
     incident = tx.get(Incident, incident_id) if 0 <= incident_id < 2**63 else None
     if incident is None or incident.project_id != project_id:
         raise NotFoundError(f"there is no incident {incident_id}")
     return incident
+
+
+def _unresolved(incident: Incident) -> Incident:
+    if incident.status == "resolved":
+        raise ConflictError(f"incident {incident.id} is already resolved")
+    return incident
+
+
+def _audit(tx: Transaction, incident: Incident, actor: str, verb: str, **detail: object) -> None:
+    audit.record(tx, incident.project_id, actor, f"incident.{verb}", incident.id, **detail)

@@ -1,20 +1,26 @@
 """Every change of an incident's state, with its timeline entry and its messages."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
-from sqlmodel import select
+from sqlmodel import col, select
 
 from keelwatch.incidents import directives
+from keelwatch.incidents.channels.base import ACKNOWLEDGED, REMARKED, RESOLVED
+from keelwatch.incidents.evidence.investigator import SHORTEST_PAUSE
 from keelwatch.incidents.outbox import Outbox
+from keelwatch.incidents.paging import growth
+from keelwatch.incidents.paging.muting import ask_for_review
+from keelwatch.incidents.paging.pager import Pager
+from keelwatch.incidents.timeline import record as record
 from keelwatch.incidents.views import Resolution
 from keelwatch.rules.actions import ESCALATE
 from keelwatch.rules.firing import Firing
-from keelwatch.rules.sections import SeverityName
+from keelwatch.rules.sections import SeverityName, is_at_least
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
-from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, TimelineEntry
+from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 
 _RESOLUTIONS: dict[Resolution, str] = {
     "recovered": "Recovered: the condition is no longer true",
@@ -27,12 +33,6 @@ _JOIN = (
     "INSERT INTO incident_runs (incident_id, run_key, joined_at) VALUES {rows} "
     "ON CONFLICT DO NOTHING RETURNING run_key"
 )
-
-
-def record(
-    tx: Transaction, incident: Incident, kind: str, text: str, actor: str | None = None
-) -> None:
-    tx.add(TimelineEntry(incident_id=incident.id, at=tx.now, kind=kind, actor=actor, text=text))
 
 
 class Cause(NamedTuple):
@@ -77,8 +77,13 @@ def open_without_rule(
     title: str,
     detail: str,
     actions: Sequence[str] = (),
+    kind: Literal["reported", "manual", "channel"] = "reported",
+    lasting: bool = False,
 ) -> tuple[Incident, bool]:
-    """Like `open_or_renew`, for trouble that an agent or Keelwatch itself reports."""
+    """Like `open_or_renew`, for trouble that an agent, a person or Keelwatch itself reports.
+
+    Unless it is `lasting`, the incident closes once it has been quiet for a while.
+    """
     described: dict[str, Any] = {
         "title": title,
         "cause": detail,
@@ -90,7 +95,8 @@ def open_without_rule(
         tx,
         project_id,
         cause,
-        kind="reported",
+        kind=kind,
+        lasting=lasting,
         severity=severity,
         actions=list(actions),
         **described,
@@ -102,12 +108,16 @@ def _open_or_renew(
 ) -> tuple[Incident, bool]:
     if incident := find_unresolved(tx, project_id, key):
         incident.last_fired_at, incident.cleared_as = tx.now, None
+        if incident.inhibited_by:
+            incident.review_at = tx.now
+        raise_severity(tx, incident, fields["severity"])
         return incident, False
-    fields |= {"opened_at": tx.now, "last_fired_at": tx.now}
+    fields |= {"opened_at": tx.now, "last_fired_at": tx.now, "study_at": tx.now + SHORTEST_PAUSE}
     incident = Incident(uid=uuid4().hex, project_id=project_id, **key._asdict(), **fields)
     tx.add(incident)
     tx.flush()
-    record(tx, incident, "opened", f"{key.rule} fired: {incident.cause}")
+    if incident.kind != "manual":
+        record(tx, incident, "opened", f"{key.rule} fired: {incident.cause}")
     return incident, True
 
 
@@ -120,9 +130,34 @@ def add_runs(tx: Transaction, incident: Incident, run_keys: set[int]) -> set[int
     return joined
 
 
+def raise_severity(
+    tx: Transaction, incident: Incident, severity: str, actor: str | None = None
+) -> None:
+    if not is_at_least(incident.severity, severity):
+        why = f"Its severity rose from {incident.severity} to {severity}"
+        incident.severity = severity
+        if incident.held:
+            record(tx, incident, "worsened", why, actor)
+        else:
+            page_anew(tx, incident, why, actor)
+
+
+def page_anew(tx: Transaction, incident: Incident, why: str, actor: str | None = None) -> None:
+    """It is worse than what people were told: within a tick, its escalation starts over."""
+    record(tx, incident, "worsened", why, actor)
+    if incident.paged_at is not None:
+        incident.page, incident.page_reason = incident.page + 1, why
+    incident.status, incident.acknowledged_at, incident.acknowledged_by = "open", None, None
+    incident.held, incident.paged_at, incident.steps_taken = False, None, []
+    incident.usual_share, incident.review_at = None, tx.now
+
+
 class Lifecycle:
-    def __init__(self, outbox: Outbox) -> None:
+    """`origin` names the channel that a change came from, where it must not be sent back."""
+
+    def __init__(self, outbox: Outbox, pager: Pager) -> None:
         self._outbox = outbox
+        self._pager = pager
 
     def announce(self, tx: Transaction, incident: Incident, why: str | None = None) -> None:
         """Tell people: of a new incident, or with `why` of one that was held."""
@@ -130,38 +165,62 @@ class Lifecycle:
         incident.escalated |= ESCALATE in incident.actions
         if why:
             record(tx, incident, "unhandled", f"Needs a person: {why}")
-        self._outbox.page(tx, incident)
+        self._pager.review(tx, incident)
 
     def escalate(self, tx: Transaction, incident: Incident, why: str) -> None:
         if incident.status == "open" and not incident.escalated:
             incident.held, incident.escalated = False, True
             record(tx, incident, "escalated", f"Escalated: {why}")
-            self._outbox.page(tx, incident)
+            self._pager.review(tx, incident)
 
-    def acknowledge(self, tx: Transaction, incident: Incident, actor: str) -> None:
-        if incident.status == "open":
-            incident.status = "acknowledged"
-            incident.acknowledged_at, incident.acknowledged_by = tx.now, actor
-            record(tx, incident, "acknowledged", "Acknowledged", actor)
-            self._outbox.follow_up(tx, incident, "incident.acknowledged")
+    def remark(
+        self, tx: Transaction, incident: Incident, kind: str, text: str, actor: str | None = None
+    ) -> None:
+        """A timeline entry that also goes to the incident's threads."""
+        record(tx, incident, kind, text, actor)
+        if incident.silenced_by:
+            self._outbox.redraw(tx, incident)
+        else:
+            self._outbox.follow_up(tx, incident, REMARKED, f"{actor}: {text}" if actor else text)
+
+    def acknowledge(
+        self, tx: Transaction, incident: Incident, actor: str, *, origin: str | None = None
+    ) -> None:
+        if incident.status != "open":
+            return
+        incident.status = "acknowledged"
+        incident.acknowledged_at, incident.acknowledged_by = tx.now, actor
+        if incident.seconds_to_acknowledge is None:
+            incident.seconds_to_acknowledge = tx.now - (incident.paged_at or incident.opened_at)
+        growth.note_usual_share(tx, incident)
+        record(tx, incident, "acknowledged", "Acknowledged", actor)
+        self._outbox.follow_up(tx, incident, ACKNOWLEDGED, origin=origin)
 
     def resolve(
-        self, tx: Transaction, incident: Incident, resolution: Resolution, actor: str | None = None
+        self,
+        tx: Transaction,
+        incident: Incident,
+        resolution: Resolution,
+        actor: str | None = None,
+        *,
+        origin: str | None = None,
     ) -> None:
         if incident.status == "resolved":
             return
         incident.status, incident.resolution = "resolved", resolution
         incident.resolved_at, incident.resolved_by = tx.now, actor
+        incident.review_at, incident.study_at = None, tx.now
         record(tx, incident, "resolved", _RESOLUTIONS[resolution], actor)
         if incident.kind == "window":
             directives.withdraw(tx, incident)
-        self._outbox.follow_up(tx, incident, "incident.resolved")
+        self._outbox.follow_up(tx, incident, RESOLVED, origin=origin)
+        ask_for_review(tx, incident.project_id, col(Incident.inhibited_by) == incident.id)
 
     def clear(self, tx: Transaction, incident: Incident, resolution: Resolution) -> None:
         """The cause is over. An escalated incident stays until a person has acknowledged it."""
-        if not (incident.escalated and incident.status == "open"):
+        if not (incident.escalated and incident.status == "open") or incident.inhibited_by:
             self.resolve(tx, incident, resolution)
         elif incident.cleared_as is None:
             incident.cleared_as = resolution
             text = "No longer firing. It was escalated, so it stays open until acknowledged"
-            record(tx, incident, "cleared", text)
+            self.remark(tx, incident, "cleared", text)

@@ -1,61 +1,114 @@
-"""Decides who hears of an incident, and writes their messages in the caller's transaction."""
+"""Writes an incident's messages in the caller's transaction."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import TypeAlias
 from uuid import uuid4
 
-from sqlmodel import select
+from sqlmodel import col, select
 
 from keelwatch.api.links import Links
-from keelwatch.incidents.channels.base import Channel
+from keelwatch.incidents.channels.base import PAGES, REMINDER, RESOLVED, UPDATED
+from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.incidents.views import IncidentView
-from keelwatch.rules.sections import is_at_least
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import Incident
-from keelwatch.store.tables.outbox import Message
+from keelwatch.store.tables.outbox import MESSAGE_IS_PENDING, Message, Recipient
 
-ChannelsOf: TypeAlias = Callable[[int], Mapping[str, Channel]]
+SettingsOf: TypeAlias = Callable[[int], PagingSections]
+
+
+def recipients(tx: Transaction, incident: Incident) -> dict[str, Recipient]:
+    told = select(Recipient).where(Recipient.incident_id == incident.id)
+    return {found.channel: found for found in tx.exec(told.order_by(col(Recipient.channel)))}
 
 
 class Outbox:
     def __init__(
-        self, channels_of: ChannelsOf, links: Links, wake_sender: Callable[[], None]
+        self, settings_of: SettingsOf, links: Links, wake_sender: Callable[[], None]
     ) -> None:
-        self._channels_of = channels_of
+        self._settings_of = settings_of
         self._links = links
         self._wake_sender = wake_sender
 
-    def page(self, tx: Transaction, incident: Incident) -> None:
-        """Tell each channel that should know of the incident and does not yet."""
-        told = self._told(tx, incident)
-        channels = [
-            name
-            for name, channel in self._channels_of(incident.project_id).items()
-            if name not in told
-            and (incident.escalated or is_at_least(incident.severity, channel.severity_threshold))
-        ]
-        self._enqueue(tx, incident, "incident.opened", channels)
+    def page(
+        self,
+        tx: Transaction,
+        incident: Incident,
+        channel: str,
+        recipient: Recipient | None,
+        message_type: str,
+        text: str | None,
+    ) -> Recipient:
+        recipient = recipient or Recipient(incident_id=incident.id, channel=channel)
+        recipient.page, recipient.paged_at = incident.page, tx.now
+        recipient.updated_at, recipient.run_count = tx.now, incident.run_count
+        tx.add(recipient)
+        self.send(tx, incident, recipient, message_type, text)
+        return recipient
 
-    def follow_up(self, tx: Transaction, incident: Incident, message_type: str) -> None:
-        """Whoever got the trigger gets what follows, whatever the configuration says by now."""
-        self._enqueue(tx, incident, message_type, sorted(self._told(tx, incident)))
-
-    def _told(self, tx: Transaction, incident: Incident) -> set[str]:
-        return set(tx.exec(select(Message.channel).where(Message.incident_id == incident.id)))
-
-    def _enqueue(
-        self, tx: Transaction, incident: Incident, message_type: str, channels: Iterable[str]
+    def follow_up(
+        self,
+        tx: Transaction,
+        incident: Incident,
+        message_type: str,
+        text: str | None = None,
+        *,
+        origin: str | None = None,
     ) -> None:
-        for channel in channels:
-            message = Message(
-                uid=f"msg_{uuid4().hex}",
-                project_id=incident.project_id,
-                incident_id=incident.id,
-                channel=channel,
-                type=message_type,
-                data=IncidentView.of(incident, self._links).model_dump(mode="json"),
-                created_at=tx.now,
-                due_at=tx.now,
-            )
-            tx.add(message)
-            tx.after_commit.add(self._wake_sender)
+        """Whoever got the trigger gets what follows. `origin` is a channel that knows already."""
+        channels = self._settings_of(incident.project_id).channels
+        for name, recipient in recipients(tx, incident).items():
+            # A trigger that is still being retried would undo what was done at the origin.
+            if name == origin and not _is_waiting(tx, recipient, *PAGES):
+                continue
+            channel = channels.get(name)
+            if message_type == RESOLVED or (channel and channel.hears(message_type)):
+                self.send(tx, incident, recipient, message_type, text)
+
+    def redraw(self, tx: Transaction, incident: Incident) -> None:
+        """Bring up to date, at once, the messages that can be edited."""
+        channels = self._settings_of(incident.project_id).channels
+        for name, recipient in recipients(tx, incident).items():
+            if name in channels and channels[name].edits_in_place:
+                self.send(tx, incident, recipient, UPDATED)
+
+    def send(
+        self,
+        tx: Transaction,
+        incident: Incident,
+        recipient: Recipient,
+        message_type: str,
+        text: str | None = None,
+    ) -> None:
+        if message_type == UPDATED:
+            recipient.updated_at, recipient.run_count = tx.now, incident.run_count
+        # These must not pile up behind a channel that is down.
+        if message_type in (UPDATED, REMINDER) and _is_waiting(tx, recipient, message_type):
+            return
+        message = Message(
+            uid=f"msg_{uuid4().hex}",
+            project_id=incident.project_id,
+            incident_id=incident.id,
+            channel=recipient.channel,
+            type=message_type,
+            page=recipient.page,
+            data=IncidentView.of(incident, self._links).model_dump(mode="json"),
+            text=text,
+            created_at=tx.now,
+        )
+        self.queue(tx, message)
+
+    def queue(self, tx: Transaction, message: Message) -> None:
+        message.queued_at = message.due_at = tx.now
+        tx.add(message)
+        tx.after_commit.add(self._wake_sender)
+
+
+def _is_waiting(tx: Transaction, recipient: Recipient, *message_types: str) -> bool:
+    waiting = select(Message.id).where(
+        Message.incident_id == recipient.incident_id,
+        Message.channel == recipient.channel,
+        col(Message.type).in_(message_types),
+        MESSAGE_IS_PENDING,
+    )
+    return tx.exec(waiting).first() is not None

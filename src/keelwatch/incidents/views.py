@@ -6,12 +6,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from keelwatch.api.links import Links
 from keelwatch.api.times import Moment
+from keelwatch.incidents.hooks import ReleaseChange
 from keelwatch.rules.sections import SeverityName
 from keelwatch.store.tables.incidents import Incident
 
 IncidentStatus = Literal["open", "acknowledged", "resolved"]
 Resolution = Literal["recovered", "quiet", "no_data", "manual", "rule_removed"]
 DirectiveStatus = Literal["pending", "applied", "failed", "declined", "undeliverable"]
+DeliveryStatus = Literal["pending", "sent", "failed"]
 
 
 class RowView(BaseModel):
@@ -29,7 +31,7 @@ class IncidentView(BaseModel):
     service: str
     environment: str
     subject: str | None = Field(description="The tool, for a rule that is about one.")
-    kind: Literal["run", "window", "reported"]
+    kind: Literal["run", "window", "reported", "manual", "channel"]
     title: str
     cause: str = Field(description="What the rule saw when it first fired, in words.")
     condition: str
@@ -39,6 +41,11 @@ class IncidentView(BaseModel):
     run_count: int
     held: bool = Field(description="Nobody has been told: the rule's action may yet deal with it.")
     escalated: bool = Field(description="It does not resolve by itself until acknowledged.")
+    silenced_by: int | None = Field(description="The silence that holds back its messages.")
+    inhibited_by: int | None = Field(description="The incident that pages in its place.")
+    page: int = Field(description="1, and one more each time that it got worse and paged anew.")
+    page_reason: str | None = Field(description="Why it last paged anew.")
+    assignee: str | None
     opened_at: Moment
     last_fired_at: Moment
     acknowledged_at: Moment | None
@@ -46,11 +53,18 @@ class IncidentView(BaseModel):
     resolved_at: Moment | None
     resolved_by: str | None
     resolution: Resolution | None
+    seconds_to_acknowledge: float | None = Field(description="From the page to the first one.")
+    seconds_to_resolve: float | None = Field(description="From its opening.")
     url: str
 
     @classmethod
     def of(cls, incident: Incident, links: Links, **more: object) -> Self:
-        derived = {"subject": incident.subject or None, "url": links.incident(incident.id)}
+        ended_at = incident.resolved_at
+        derived = {
+            "subject": None if incident.kind == "manual" else incident.subject or None,
+            "seconds_to_resolve": None if ended_at is None else ended_at - incident.opened_at,
+            "url": links.incident(incident.id),
+        }
         return cls.model_validate(incident.model_dump() | derived | more)
 
 
@@ -68,12 +82,53 @@ class ActionTally(BaseModel):
     first_at: Moment
 
 
+class ExampleRun(BaseModel):
+    run_id: str
+    status: str
+    release: str | None
+    steps: int
+    tokens: int
+    cost_usd: float | None
+    url: str
+
+
+class Difference(BaseModel):
+    """Something that the affected runs have far more often than the service's other runs."""
+
+    kind: Literal["release", "model", "agent", "tool", "label", "error"]
+    value: str
+    affected_share: float
+    other_share: float
+
+
+class Evidence(BaseModel):
+    """It stays when retention removes the runs behind it."""
+
+    runs: int = Field(description="How many affected runs the figures here stand for.")
+    statuses: dict[str, int] = Field(description="Those runs, counted by their status.")
+    tokens_lost: int = Field(description="Spent by those that have not completed.")
+    cost_lost_usd: float = Field(description="Likewise. Calls with no price are left out.")
+    has_unpriced_calls: bool
+    examples: list[ExampleRun]
+    actions: list[ActionTally]
+    differences: list[Difference] = Field(description="The starkest first.")
+    release_change: ReleaseChange | None = Field(description="The last one before it opened.")
+
+
+class FailedAttempt(BaseModel):
+    at: Moment
+    error: str
+
+
 class DeliveryView(RowView):
+    id: int
+    incident_id: int
     channel: str
     type: str
-    status: Literal["pending", "sent", "failed"]
+    status: DeliveryStatus
     attempts: int
     error: str | None
+    failures: list[FailedAttempt] = Field(description="The latest ten.")
     created_at: Moment
     sent_at: Moment | None
 
@@ -81,6 +136,8 @@ class DeliveryView(RowView):
 class IncidentDetail(IncidentView):
     """For the affected runs, list runs with `incident=ID`."""
 
+    facts: dict[str, str] = Field(description="The evidence in words, by heading.")
+    evidence: Evidence
     timeline: list[TimelineView]
     directives: list[ActionTally]
-    deliveries: list[DeliveryView]
+    deliveries: list[DeliveryView] = Field(description="The latest 200.")

@@ -30,7 +30,7 @@ _SAVE = (
     f"INSERT INTO watches ({_KEY}, state) VALUES {{rows}} "
     f"ON CONFLICT ({_KEY}) DO UPDATE SET state = excluded.state"
 )
-_FORGET = f"DELETE FROM watches WHERE ({_KEY}) = ({{list}})"
+_FORGET = f"DELETE FROM watches WHERE ({_KEY}) IN (VALUES {{rows}})"
 
 _decode = msgspec.msgpack.Decoder(Watch).decode
 

@@ -1,27 +1,34 @@
 """What every channel has in common."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import httpx
-from pydantic import AfterValidator, SecretStr
 
+from keelwatch.incidents.channels.fields import Interval
+from keelwatch.incidents.evidence.words import counted, facts
+from keelwatch.incidents.hooks import Button
+from keelwatch.incidents.views import Evidence, IncidentView
 from keelwatch.rules.sections import Section, Severity
 
-TIMEOUT = 15.0
+OPENED = "incident.opened"
+ESCALATED = "incident.escalated"
+REMINDER = "incident.reminder"
+UPDATED = "incident.updated"
+REMARKED = "incident.remarked"
+ACKNOWLEDGED = "incident.acknowledged"
+RESOLVED = "incident.resolved"
+TEST = "channel.test"
+PAGES = (OPENED, ESCALATED, REMINDER)
 
-
-@dataclass(frozen=True)
-class Notice:
-    id: str  # The same on every attempt.
-    type: str
-    created_at: float
-    incident: dict[str, Any]
+Memo: TypeAlias = Mapping[str, Any]
 
 
 class RetryableError(Exception):
+    """`after` is how long the service asked to be left alone."""
+
     def __init__(self, message: str, after: float | None = None) -> None:
         super().__init__(message)
         self.after = after
@@ -31,32 +38,100 @@ class PermanentError(Exception):
     pass
 
 
-def _web_address(secret: SecretStr) -> SecretStr:
-    try:
-        url = httpx.URL(secret.get_secret_value().strip())
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65536:
-        raise ValueError("this is not a web address. Write it like https://example.com/alerts")
-    return SecretStr(str(url))
+@dataclass(frozen=True)
+class Briefing:
+    """The incident as it stands when a message is sent, which may be long after it was written."""
+
+    incident: IncidentView
+    evidence: Evidence | None = None
+    buttons: Mapping[str, Sequence[Button]] = field(default_factory=dict)  # By their source.
+
+    @property
+    def links(self) -> dict[str, str]:
+        examples = self.evidence.examples if self.evidence else []
+        links = {f"Incident {self.incident.id}": self.incident.url}
+        return links | {f"Example run {n}": run.url for n, run in enumerate(examples, start=1)}
 
 
-# Many such addresses hold a credential, so none is ever shown.
-SecretUrl = Annotated[SecretStr, AfterValidator(_web_address)]
+@dataclass(frozen=True)
+class Notice:
+    id: str  # The same on every attempt.
+    type: str
+    created_at: float
+    incident: dict[str, Any]
+    # It costs a few queries, so only the channels that write for people call it.
+    brief: Callable[[], Briefing]
+    page: int = 1
+    text: str | None = None
+    # What the channel returned for this incident's last message.
+    memo: Memo = field(default_factory=dict)
+
+    @property
+    def news(self) -> str | None:
+        """What this message adds to the first, in a line."""
+        incident = self.incident
+        if self.type == ACKNOWLEDGED:
+            return f"Acknowledged by {incident['acknowledged_by']}"
+        if self.type == RESOLVED:
+            how = f"({incident['resolution'].replace('_', ' ')})"
+            return (
+                f"Resolved by {incident['resolved_by']}"
+                if incident["resolved_by"]
+                else f"Resolved {how}"
+            )
+        if self.type == UPDATED:
+            return f"Now {counted(incident['run_count'], 'run')}"
+        return self.text
+
+
+class Pace(NamedTuple):
+    """A rate limit: `burst` messages at once, and then one in each `interval` seconds."""
+
+    interval: float
+    burst: int
 
 
 class Channel(Section):
+    pace: ClassVar[Pace | None] = None
+    edits_in_place: ClassVar[bool] = False
+
+    type: str
     severity_threshold: Severity = "major"
     """The channel hears of incidents at or above this severity."""
 
     @abstractmethod
-    def send(self, notice: Notice, http: httpx.Client, now: float) -> None:
+    def send(self, notice: Notice, http: httpx.Client, now: float) -> Memo | None:
         """Raises RetryableError or PermanentError, in words that hold no secret."""
 
+    def probe(self, http: httpx.Client, now: float) -> None:
+        """Check the credentials where that can be done without a message. Raises like `send`."""
 
-def retry_after(reply: httpx.Response, now: float) -> float | None:
-    value = reply.headers.get("retry-after", "")
-    try:
-        return float(value) if value.isdecimal() else parsedate_to_datetime(value).timestamp() - now
-    except ValueError:
+    def hears(self, message_type: str) -> bool:
+        return message_type != REMARKED
+
+    @property
+    def digest_interval(self) -> float | None:
         return None
+
+
+class Digesting(Channel):
+    digest_every: Interval | None = None
+    """While an incident grows, tell of that at most this often."""
+
+    @property
+    def digest_interval(self) -> float | None:
+        return self.digest_every
+
+
+class ForPeople(Channel):
+    include_error_text: bool = False
+    """Quote the error text that affected runs share. It may hold customers' data."""
+
+    def facts(self, briefing: Briefing) -> dict[str, str]:
+        if briefing.evidence is None:
+            return {"Cause": briefing.incident.cause}
+        return facts(briefing.incident, briefing.evidence, error_text=self.include_error_text)
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -25,6 +25,9 @@ class Incident(Table, table=True):
             unique=True,
         ),
         Index("ix_incidents_newest", "project_id", "id"),
+        Index("ix_incidents_of_rule", "project_id", "rule", "service"),
+        partial_index("ix_incidents_to_review", "review_at", where=text("review_at IS NOT NULL")),
+        partial_index("ix_incidents_to_study", "study_at", where=text("study_at IS NOT NULL")),
         NEVER_REUSE_KEYS,
     )
 
@@ -58,6 +61,32 @@ class Incident(Table, table=True):
     resolved_at: float | None = moment(default=None)
     resolved_by: str | None = None
     resolution: str | None = None
+    # It stays until it is resolved, however quiet it is.
+    lasting: bool = False
+    assignee: str | None = None
+    seconds_to_acknowledge: float | None = moment(default=None)
+
+    # Rises when things get so much worse that everybody is paged anew.
+    page: int = 1
+    page_reason: str | None = None
+    # When this page went out. Escalation steps count from here.
+    paged_at: float | None = moment(default=None)
+    steps_taken: list[str] = Field(default_factory=list, sa_type=JSON)
+    # The labels of one affected run for each way that its runs are routed.
+    label_sets: list[dict[str, str]] = Field(default_factory=list, sa_type=JSON)
+    silenced_by: int | None = Field(default=None, sa_type=BIG)
+    inhibited_by: int | None = Field(default=None, sa_type=BIG)
+    uninhibited_at: float | None = moment(default=None)
+    # The share of its service's runs that it was affecting when people took it on.
+    usual_share: float | None = moment(default=None)
+    # How many runs it had, and when, the last time that its growth was looked at.
+    weighed_runs: int = 0
+    weighed_at: float = moment(default=0.0)
+    # The last news that a digest would tell.
+    changed_at: float = moment(default=0.0)
+    # When to look again at who should hear of it, and when to gather its evidence.
+    review_at: float | None = moment(default=None)
+    study_at: float | None = moment(default=None)
 
 
 class IncidentRun(Table, table=True):
@@ -77,6 +106,34 @@ class TimelineEntry(Table, table=True):
     kind: str
     actor: str | None
     text: str
+
+
+class EvidenceRow(Table, table=True):
+    """A copy that outlives the runs it was drawn from."""
+
+    __tablename__ = "evidence"
+
+    incident_id: int = incident_key(primary_key=True)
+    data: dict[str, Any] = Field(sa_type=JSON)
+
+
+class Silence(Table, table=True):
+    """An empty pattern matches everything."""
+
+    __tablename__ = "silences"
+    __table_args__ = (Index("ix_silences_current", "project_id", "ends_at"), NEVER_REUSE_KEYS)
+
+    id: int = serial()
+    project_id: int = project_key()
+    rule: str | None
+    service: str | None
+    environment: str | None
+    subject: str | None
+    author: str
+    reason: str
+    starts_at: float = moment()
+    ends_at: float = moment()
+    ended_by: str | None = None
 
 
 # Spelt as in the partial index: a bound parameter would keep the planner from using it.

@@ -1,0 +1,195 @@
+"""PagerDuty: the Events API v2, and the REST API that says what became of an alert."""
+
+import builtins
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from msgspec import Struct
+from pydantic import SecretStr, model_validator
+
+from keelwatch.api.times import rfc3339
+from keelwatch.incidents.channels.base import (
+    ACKNOWLEDGED,
+    ESCALATED,
+    OPENED,
+    RESOLVED,
+    TEST,
+    ForPeople,
+    Memo,
+    Notice,
+    Pace,
+    PermanentError,
+    RetryableError,
+    clip,
+)
+from keelwatch.incidents.channels.calls import call
+from keelwatch.incidents.channels.fields import Credential, Interval, SecretUrl
+from keelwatch.rules.sections import AnyCase
+
+Shape = TypeVar("Shape")
+
+_ACTIONS = {
+    OPENED: "trigger",
+    ESCALATED: "trigger",
+    ACKNOWLEDGED: "acknowledge",
+    RESOLVED: "resolve",
+}
+_SEVERITIES = {"info": "info", "warning": "warning", "major": "error", "critical": "critical"}
+_DEDUP_KEY = re.compile(r"keelwatch-([0-9a-f]{32})(?:-([0-9]{1,9}))?")
+_ENQUEUE = "/v2/enqueue"
+_DEFAULT_POLL = 30.0
+
+
+def dedup_key(uid: str, page: int) -> str:
+    """A trigger on an acknowledged alert wakes nobody, so paging anew takes a new alert."""
+    return f"keelwatch-{uid}" + (f"-{page}" if page > 1 else "")
+
+
+def parse_dedup_key(key: str | None) -> tuple[str, int] | None:
+    found = _DEDUP_KEY.fullmatch(key or "")
+    return (found[1], int(found[2] or 1)) if found else None
+
+
+class Reference(Struct):
+    summary: str | None = None
+
+
+class RemoteIncident(Struct):
+    status: str
+    last_status_change_by: Reference | None = None
+
+
+class _Incidents(Struct):
+    incidents: list[RemoteIncident]
+
+
+class _Alert(Struct):
+    alert_key: str | None = None
+
+
+class _Alerts(Struct):
+    alerts: list[_Alert]
+
+
+class PagerDuty(ForPeople):
+    # At most 115 in any minute, where PagerDuty takes about 120.
+    pace: ClassVar[Pace] = Pace(interval=0.6, burst=15)
+
+    type: Annotated[Literal["pagerduty"], AnyCase]
+    routing_key: Credential
+    """The integration key of an Events API v2 integration."""
+    url: SecretUrl = SecretStr(f"https://events.pagerduty.com{_ENQUEUE}")
+    webhook_secret: Credential | None = None
+    """Of a V3 webhook subscription that points at /v1/callbacks/pagerduty."""
+    api_key: Credential | None = None
+    """A read-only REST API key, to match webhooks to incidents or to poll."""
+    api_url: SecretUrl = SecretStr("https://api.pagerduty.com")
+    poll_every: Interval | None = None
+    """Default: 30s with an api_key and no webhook_secret, and otherwise never."""
+
+    @model_validator(mode="after")
+    def _can_poll(self) -> Self:
+        if self.poll_every and not self.api_key:
+            raise ValueError("poll_every needs an api_key. Add one")
+        return self
+
+    @property
+    def poll_interval(self) -> float | None:
+        is_the_only_way_back = self.api_key and not self.webhook_secret
+        return self.poll_every or (_DEFAULT_POLL if is_the_only_way_back else None)
+
+    def hears(self, message_type: str) -> bool:
+        """No reminders: PagerDuty has its own."""
+        return message_type in _ACTIONS
+
+    def send(self, notice: Notice, http: httpx.Client, now: float) -> Memo:
+        action = "trigger" if notice.type == TEST else _ACTIONS.get(notice.type)
+        if action is None:  # It was written while this name stood for another kind of channel.
+            return notice.memo
+        alert = {
+            "routing_key": self.routing_key.get_secret_value(),
+            "dedup_key": dedup_key(notice.incident["uid"], notice.page),
+        }
+        earlier = dict(notice.memo) if "dedup_key" in notice.memo else alert
+        if action != "trigger":
+            # PagerDuty ignores these under any routing key but the trigger's.
+            self._enqueue(http, now, earlier, action)
+            if action == "resolve" and earlier["dedup_key"] != alert["dedup_key"]:
+                self._enqueue(http, now, alert, action)
+            return {} if action == "resolve" else earlier
+        if earlier["dedup_key"] == alert["dedup_key"]:
+            alert = earlier
+        self._enqueue(http, now, alert | self._details(notice), action)
+        if earlier != alert or notice.type == TEST:
+            self._enqueue(http, now, earlier, "resolve")
+        return alert
+
+    def probe(self, http: httpx.Client, now: float) -> None:
+        if self.api_key:
+            self._get(http, now, "/incidents", _Incidents, limit=1)
+
+    def find_incidents(self, http: httpx.Client, now: float, key: str) -> list[RemoteIncident]:
+        found = self._get(http, now, "/incidents", _Incidents, incident_key=key, date_range="all")
+        return found.incidents
+
+    def alert_keys(self, http: httpx.Client, now: float, remote_id: str) -> list[str]:
+        path = f"/incidents/{quote(remote_id, safe='')}/alerts"
+        return [
+            a.alert_key
+            for a in self._get(http, now, path, _Alerts, limit=100).alerts
+            if a.alert_key
+        ]
+
+    def _details(self, notice: Notice) -> dict[str, Any]:
+        """Every part is clipped, which keeps the whole far below PagerDuty's 512 KB."""
+        briefing = notice.brief()
+        incident = briefing.incident
+        facts = {"Paging because": notice.text} if notice.text else {}
+        facts |= self.facts(briefing)
+        summary = " ".join(f"{incident.title} ({incident.environment}): {incident.cause}".split())
+        return {
+            "client": "Keelwatch",
+            "client_url": incident.url,
+            "links": [{"href": url, "text": text} for text, url in briefing.links.items()],
+            "payload": {
+                "summary": clip(summary, 1024),
+                "source": clip(incident.service, 255),
+                "severity": _SEVERITIES[notice.incident["severity"]],
+                "timestamp": rfc3339(notice.created_at),
+                "component": clip(incident.subject or incident.service, 255),
+                "group": clip(incident.environment, 255),
+                "class": clip(incident.rule, 255),
+                "custom_details": {heading: clip(text, 4000) for heading, text in facts.items()},
+            },
+        }
+
+    def _enqueue(self, http: httpx.Client, now: float, event: dict[str, Any], action: str) -> None:
+        url = httpx.URL(self.url.get_secret_value())
+        url = url.copy_with(path=_ENQUEUE) if url.path == "/" else url
+        reply = call(
+            http, "PagerDuty", "POST", str(url), now, json=event | {"event_action": action}
+        )
+        if reply.status == 400:
+            said = reply.body.decode(errors="replace").replace(event["routing_key"], "***")
+            raise PermanentError(
+                f"PagerDuty refused the event; check the routing_key. It said: {clip(said, 200)!r}"
+            )
+        if not reply.is_success:
+            raise RetryableError(f"PagerDuty answered {reply.status}; check this channel's url")
+
+    def _get(
+        self, http: httpx.Client, now: float, path: str, shape: builtins.type[Shape], **params: Any
+    ) -> Shape:
+        headers = {
+            "authorization": f"Token token={self.api_key and self.api_key.get_secret_value()}",
+            "accept": "application/vnd.pagerduty+json;version=2",
+        }
+        url = self.api_url.get_secret_value().rstrip("/") + path
+        reply = call(http, "PagerDuty's REST API", "GET", url, now, headers=headers, params=params)
+        if not reply.is_success:
+            raise PermanentError(
+                f"PagerDuty's REST API answered {reply.status}; check api_key and api_url"
+            )
+        return reply.parsed(shape)

@@ -1,0 +1,1 @@
+"""What is known about an incident: its runs, its cost, and what sets those runs apart."""

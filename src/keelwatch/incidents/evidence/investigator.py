@@ -1,0 +1,137 @@
+"""Gathers an incident's evidence, always outside the write path, and keeps a copy."""
+
+from collections import Counter
+
+from sqlalchemy import func
+from sqlmodel import col, select
+
+from keelwatch.api.links import Links
+from keelwatch.incidents.evidence import affected, contrast
+from keelwatch.incidents.hooks import Hooks
+from keelwatch.incidents.views import ActionTally, Evidence, ExampleRun
+from keelwatch.metrics.figures import COMPLETED
+from keelwatch.runs.state import NANOS_PER_DOLLAR
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.tables.directives import Directive
+from keelwatch.store.tables.incidents import EvidenceRow, Incident
+
+SHORTEST_PAUSE = 15.0
+_LONGEST_PAUSE = 300.0
+_MOST_RUNS = 20_000
+_COMPARED_RUNS = 100
+_EXAMPLES = 3
+# Up to this size an incident's evidence is gathered afresh for each reader.
+_SMALL = 200
+_INCIDENTS_PER_TICK = 5
+
+
+def pause_for(incident: Incident) -> float:
+    """Between two gatherings. It grows with their cost."""
+    return min(_LONGEST_PAUSE, max(SHORTEST_PAUSE, incident.run_count / 100))
+
+
+class Investigator:
+    def __init__(self, database: Database, links: Links, hooks: Hooks) -> None:
+        self._database = database
+        self._links = links
+        self._hooks = hooks
+
+    def current(self, tx: Transaction, incident: Incident) -> Evidence:
+        kept = _kept(tx, incident)
+        if kept and incident.study_at is None:
+            return kept
+        if kept and kept.runs > _SMALL and 2 * kept.runs > min(incident.run_count, _MOST_RUNS):
+            return kept.model_copy(update={"actions": _actions(tx, incident, kept)})
+        return self._gather(tx, incident, kept)
+
+    def study(self, project_id: int) -> None:
+        """Bring the kept copies up to date. A resolved incident's is then final."""
+        with self._database.read() as tx:
+            due = select(Incident).where(
+                Incident.project_id == project_id, col(Incident.study_at) <= tx.now
+            )
+            found = []
+            for seen in tx.exec(
+                due.order_by(col(Incident.study_at)).limit(_INCIDENTS_PER_TICK)
+            ).all():
+                kept = _kept(tx, seen)
+                found.append((seen, kept, self._gather(tx, seen, kept)))
+        if found:
+            with self._database.write() as tx:
+                for seen, kept, evidence in found:
+                    _keep(tx, seen, evidence, is_news=evidence != kept)
+
+    def _gather(self, tx: Transaction, incident: Incident, kept: Evidence | None) -> Evidence:
+        latest = {
+            "actions": _actions(tx, incident, kept),
+            "release_change": self._hooks.release_change(tx, incident)
+            or (kept.release_change if kept else None),
+        }
+        keys = affected.affected_keys(tx, incident, _MOST_RUNS)
+        statuses: Counter[str] = Counter()
+        tokens = nanos = unpriced = 0
+        for _, _, run in affected.load(tx, keys):
+            statuses[run.status] += 1
+            if run.outcome not in COMPLETED:
+                tokens += run.input_tokens + run.output_tokens
+                nanos += run.cost_nanos
+                unpriced += run.unpriced_calls
+        if kept and statuses.total() < kept.runs:  # Retention has removed some since.
+            return kept.model_copy(update=latest)
+
+        sample = list(affected.load(tx, keys[:_COMPARED_RUNS]))
+        others = affected.spared_keys(tx, incident, _COMPARED_RUNS) if sample else []
+        differences = others and contrast.differences(
+            contrast.traits_of(tx, sample), contrast.traits_of(tx, affected.load(tx, others))
+        )
+        worst = sorted(sample, key=lambda r: (r.run.outcome in COMPLETED, -r.run.cost_nanos, r.key))
+        gathered = {
+            "runs": statuses.total(),
+            "statuses": statuses,
+            "tokens_lost": tokens,
+            "cost_lost_usd": nanos / NANOS_PER_DOLLAR,
+            "has_unpriced_calls": unpriced > 0,
+            "examples": [self._example(run) for run in worst[:_EXAMPLES]],
+            "differences": differences,
+        }
+        return Evidence.model_validate(gathered | latest)
+
+    def _example(self, example: affected.KeyedRun) -> ExampleRun:
+        run = example.run
+        return ExampleRun(
+            run_id=example.run_id,
+            status=run.status,
+            release=run.release,
+            steps=run.steps,
+            tokens=run.input_tokens + run.output_tokens,
+            cost_usd=run.cost_usd,
+            url=self._links.run(example.run_id),
+        )
+
+
+def _kept(tx: Transaction, incident: Incident) -> Evidence | None:
+    row = tx.get(EvidenceRow, incident.id)
+    return Evidence.model_validate(row.data) if row else None
+
+
+def _keep(tx: Transaction, seen: Incident, evidence: Evidence, *, is_news: bool) -> None:
+    incident = tx.get_one(Incident, seen.id)
+    if is_news:
+        tx.merge(EvidenceRow(incident_id=incident.id, data=evidence.model_dump(mode="json")))
+        incident.changed_at = incident.review_at = tx.now
+    if seen.status == "resolved":
+        incident.study_at = None
+    elif incident.status != "resolved":
+        still_for = tx.now - incident.changed_at
+        incident.study_at = tx.now + min(_LONGEST_PAUSE, max(pause_for(incident), still_for))
+
+
+def _actions(tx: Transaction, incident: Incident, kept: Evidence | None) -> list[ActionTally]:
+    first_at = func.min(func.coalesce(Directive.reported_at, Directive.created_at))
+    group = (col(Directive.action), col(Directive.status))
+    tallies = select(*group, func.count(), first_at).where(Directive.incident_id == incident.id)
+    found = [
+        ActionTally.model_validate(dict(zip(ActionTally.model_fields, row, strict=True)))
+        for row in tx.exec(tallies.group_by(*group).order_by(*group))
+    ]
+    return max(found, kept.actions if kept else [], key=lambda some: sum(t.count for t in some))

@@ -1,0 +1,217 @@
+"""Presses of the buttons on a Slack message, whether they come signed or through Socket Mode."""
+
+import hashlib
+import hmac
+import logging
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import parse_qs
+
+import httpx
+import msgspec
+from msgspec import Struct
+from sqlmodel import select
+
+from keelwatch.access import audit
+from keelwatch.access.callers import Caller
+from keelwatch.api.errors import ConflictError, ForbiddenError, RequestError, UndecodableError
+from keelwatch.incidents.channels.base import PermanentError, RetryableError, clip
+from keelwatch.incidents.channels.slack import SlackBot
+from keelwatch.incidents.channels.slack_blocks import OWN_BUTTONS, SILENCE_LENGTH
+from keelwatch.incidents.desk import Desk
+from keelwatch.incidents.hooks import Hooks
+from keelwatch.incidents.outbox import Outbox, SettingsOf, recipients
+from keelwatch.oncall.callbacks import SignatureError, admit, channels_of_kind
+from keelwatch.oncall.silences import NewSilence, Silences
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.tables.incidents import Incident
+from keelwatch.store.tables.oncall import Callback
+
+log = logging.getLogger(__name__)
+
+MOST_SKEW = 300
+_ACTION_ID = re.compile(r"(\w+):([\w.-]+):[0-9]+")
+_VALUE = re.compile(r"([0-9a-f]{32}):(.*)", re.DOTALL)
+
+# What is left to do once Slack, which waits for three seconds, has had its reply.
+Afterwards = Callable[[], None]
+
+
+class _Party(Struct):
+    id: str = ""
+    username: str = ""
+
+
+class _Action(Struct):
+    action_id: str = ""
+    value: str = ""
+    action_ts: str = ""
+
+
+class Interaction(Struct):
+    type: str = ""
+    user: _Party = msgspec.field(default_factory=_Party)
+    channel: _Party | None = None
+    actions: list[_Action] = []
+
+
+class Bot(NamedTuple):
+    project_id: int
+    name: str
+    settings: SlackBot
+
+
+def is_signed(secret: str, timestamp: str, signature: str, body: bytes, now: float) -> bool:
+    if not re.fullmatch(r"[0-9]{1,12}", timestamp) or abs(now - int(timestamp)) > MOST_SKEW:
+        return False
+    digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, "sha256").hexdigest()
+    return hmac.compare_digest(signature.encode(), f"v0={digest}".encode())
+
+
+class FromSlack:
+    def __init__(
+        self,
+        database: Database,
+        settings_of: SettingsOf,
+        desk: Desk,
+        silences: Silences,
+        outbox: Outbox,
+        hooks: Hooks,
+        http: httpx.Client,
+    ) -> None:
+        self._database = database
+        self._settings_of = settings_of
+        self._desk = desk
+        self._silences = silences
+        self._outbox = outbox
+        self._hooks = hooks
+        self._http = http
+
+    def bots(self) -> list[Bot]:
+        return list(map(Bot._make, channels_of_kind(self._database, self._settings_of, SlackBot)))
+
+    def receive(self, timestamp: str, signature: str, body: bytes) -> Afterwards | None:
+        now = self._database.clock()
+        signers = [
+            bot
+            for bot in self.bots()
+            if (secret := bot.settings.signing_secret)
+            and is_signed(secret.get_secret_value(), timestamp, signature, body, now)
+        ]
+        if not signers:
+            raise SignatureError(
+                "X-Slack-Signature fits no channel's signing_secret, "
+                f"or its timestamp is more than {MOST_SKEW} seconds off"
+            )
+        try:
+            payload = parse_qs(body.decode()).get("payload", ["{}"])[0]
+            interaction = msgspec.json.decode(payload, type=Interaction)
+        except (ValueError, RecursionError):
+            raise UndecodableError("the form's payload is not a Slack interaction") from None
+        return self.handle(signers, interaction)
+
+    def handle(self, bots: Sequence[Bot], interaction: Interaction) -> Afterwards | None:
+        """`bots` are the channels of the app that the interaction is known to come from."""
+        if interaction.type != "block_actions" or not interaction.actions:
+            return None
+        user, pressed = interaction.user, interaction.actions[0]
+        button, value = _ACTION_ID.fullmatch(pressed.action_id), _VALUE.fullmatch(pressed.value)
+        where = interaction.channel.id if interaction.channel else ""
+        if not button or not value:
+            return None
+        name = "".join(filter(str.isprintable, user.username or user.id))
+        press = f"{user.id} {pressed.action_ts} {pressed.action_id} {pressed.value}"
+        with self._database.write() as tx:
+            incident = tx.exec(select(Incident).where(Incident.uid == value[1])).first()
+            bot = _poster(tx, bots, incident, where) if incident else None
+            if not incident or not bot:
+                return None
+            callback = Callback(
+                project_id=bot.project_id,
+                source="slack",
+                event_id=hashlib.sha256(press.encode()).hexdigest(),
+                channel=bot.name,
+                action=button[2],
+                actor=f"{clip(name, 100)} (Slack)",
+                reference=incident.uid,
+                outcome="refused",
+            )
+            if not admit(tx, callback):
+                return None
+
+        caller = Caller(0, bot.project_id, callback.actor, "operator")
+        try:
+            if button[1] == OWN_BUTTONS:
+                said = self._press_own(caller, incident.id, callback.action)
+            else:
+                self._check_operator(bot, user.id, callback, incident.id)
+                said = self._press_offered(caller, incident.id, button[1], button[2], value[2])
+        except RequestError as refusal:
+            said = f"Not done: {refusal}"
+        else:
+            with self._database.write() as tx:
+                tx.get_one(Callback, callback.id).outcome = "applied"
+                if callback.action not in ("acknowledge", "resolve"):
+                    self._outbox.redraw(tx, tx.get_one(Incident, incident.id))
+        return partial(self._whisper, bot, where, user.id, said) if said else None
+
+    def _press_own(self, caller: Caller, incident_id: int, action: str) -> str | None:
+        """Where the message itself will show the result, nothing more is said."""
+        if action == "silence":
+            wanted = {"incident_id": incident_id, "duration": f"{SILENCE_LENGTH:.0f}s"}
+            silence = self._silences.create(
+                caller, NewSilence.model_validate(wanted | {"reason": "from the Slack message"})
+            )
+            return f"Silenced for an hour. To end it sooner: keelwatch silences end {silence.id}"
+        with self._database.write() as tx:
+            incident = tx.get_one(Incident, incident_id)
+            if incident.status == "resolved":
+                raise ConflictError(f"incident {incident_id} is already resolved")
+            if action == "acknowledge":
+                self._desk.acknowledge_in(tx, incident, caller.name)
+            elif action == "resolve":
+                self._desk.resolve_in(tx, incident, caller.name)
+            else:
+                raise RequestError("this button is no longer offered")
+        return None
+
+    def _check_operator(self, bot: Bot, user_id: str, press: Callback, incident_id: int) -> None:
+        if user_id not in bot.settings.operators:
+            with self._database.write() as tx:
+                audit.record(
+                    tx,
+                    bot.project_id,
+                    press.actor,
+                    "slack.refuse",
+                    incident_id,
+                    button=press.action,
+                )
+            raise ForbiddenError(
+                f"only those listed under 'operators' of the channel {bot.name} may do this. "
+                f"Your member ID is {user_id}"
+            )
+
+    def _press_offered(
+        self, caller: Caller, incident_id: int, source: str, action: str, value: str
+    ) -> str:
+        if source not in self._hooks.buttons:
+            raise RequestError("this button is no longer offered")
+        return self._hooks.buttons[source].press(caller, incident_id, action, value)
+
+    def _whisper(self, bot: Bot, where: str, user_id: str, text: str) -> None:
+        try:
+            bot.settings.whisper(self._http, self._database.clock(), where, user_id, text)
+        except (RetryableError, PermanentError) as failure:
+            log.warning("channel %s could not answer a button: %s", bot.name, failure)
+
+
+def _poster(tx: Transaction, bots: Sequence[Bot], incident: Incident, where: str) -> Bot | None:
+    """The channel whose message was pressed. Several can share an app, each with its own list."""
+    told = recipients(tx, incident)
+    for bot in bots:
+        recipient = told.get(bot.name) if bot.project_id == incident.project_id else None
+        if recipient and recipient.memo.get("channel", where) == where:
+            return bot
+    return None
