@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import chain, groupby
 
 import msgspec
@@ -15,12 +16,14 @@ from keelwatch.ingest.ledger import Engine, Ledger
 from keelwatch.runs.events import Event, seconds
 from keelwatch.runs.state import Run
 from keelwatch.store import bulk, event_rows, run_rows
-from keelwatch.store.database import Database, Transaction
+from keelwatch.store.database import CollisionError, Database, Transaction
 from keelwatch.store.run_cache import RunCache
 from keelwatch.store.run_rows import StoredRun
 from keelwatch.store.tables.runs import RunRow
 
 _RUNS_PER_SWEEP = 500
+# Two nodes collide when both begin the same run. The next try finds it there.
+_COLLISIONS_ALLOWED = 8
 
 
 class Receipt(msgspec.Struct):
@@ -43,8 +46,14 @@ class Recorder:
 
     def record(self, batches: Sequence[Batch]) -> list[Receipt]:
         """Apply the batches in this order. Either all of them are stored or none is."""
+        for _ in range(_COLLISIONS_ALLOWED):
+            with suppress(CollisionError):
+                return self._record(batches)
+        return self._record(batches)
+
+    def _record(self, batches: Sequence[Batch]) -> list[Receipt]:
         receipts, touched = [], []
-        with self._database.write() as tx:
+        with self._database.write(beside_others=True) as tx:
             for inlet, group in groupby(batches, key=lambda batch: batch.inlet):
                 alike = list(group)
                 runs = self._open_runs(tx, inlet, alike)
@@ -56,7 +65,7 @@ class Recorder:
 
     def sweep(self, resumed_at: float) -> bool:
         """Wake runs whose deadline has passed. Returns whether more of them may be waiting."""
-        with self._database.write() as tx:
+        with self._database.write(beside_others=True) as tx:
             due = select(RunRow.run_id, RunRow.project_id).where(col(RunRow.check_at) <= tx.now)
             rows = bulk.fetch(tx, due.order_by(col(RunRow.check_at)).limit(_RUNS_PER_SWEEP))
             by_project = defaultdict(list)
@@ -64,7 +73,7 @@ class Recorder:
                 by_project[project_id].append(run_id)
             for project_id, run_ids in by_project.items():
                 ledger = self._ledger(tx, project_id)
-                for stored in run_rows.load(tx, project_id, run_ids).values():
+                for stored in run_rows.load(tx, project_id, run_ids, to_change=True).values():
                     ledger.wake(stored, resumed_at)
                 ledger.close()
         return len(rows) == _RUNS_PER_SWEEP

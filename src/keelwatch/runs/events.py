@@ -208,6 +208,8 @@ class RuleFired(BaseEvent, tag="rule_fired", kw_only=True):
     ] = None
     tool: Name | None = None
     occurrence: Annotated[int, Meta(ge=1, le=10**9)] = 1
+    step: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    page: Literal["always", "if_unhandled"] = "always"
     actions: Annotated[
         tuple[RequiredName, ...],
         Meta(max_length=16, description="What the agent is doing about it."),
