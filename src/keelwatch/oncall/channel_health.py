@@ -1,6 +1,7 @@
 """Whether each channel works: its state, a test message, and a report when it fails."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, Self
 
 import httpx
 from pydantic import BaseModel, Field
@@ -45,6 +46,16 @@ class TestResult(BaseModel):
     channel: str
     ok: bool
     error: str | None
+
+    @classmethod
+    def of(cls, channel: str, failure: Failure | None) -> Self:
+        return cls(channel=channel, ok=not failure, error=str(failure) if failure else None)
+
+
+def named(channels: Mapping[str, Channel], name: str) -> Channel:
+    if name not in channels:
+        raise NotFoundError(f"there is no channel {name[:100]!r}. {suggest(name[:100], channels)}")
+    return channels[name]
 
 
 def states(tx: Transaction, project_id: int) -> dict[str, ChannelState]:
@@ -106,13 +117,8 @@ class Channels:
     def test(self, caller: Caller, name: str) -> TestResult:
         """It waits for the channel's answer."""
         caller.require("operate")
-        channels = self._settings_of(caller.project_id).channels
-        if name not in channels:
-            raise NotFoundError(
-                f"there is no channel {name[:100]!r}. {suggest(name[:100], channels)}"
-            )
-        now = self._database.clock()
-        failure = send_test(channels[name], self._http, self._links, caller.name, now)
+        channel = named(self._settings_of(caller.project_id).channels, name)
+        failure = send_test(channel, self._http, self._links, caller.name, self._database.clock())
         with self._database.write() as tx:
             state = channel_state.for_update(tx, caller.project_id, name)
             # Whoever is testing sees a failure, and nobody else need be paged for it.
@@ -120,7 +126,7 @@ class Channels:
             channel_state.note_outcome(state, failure, tx.now)
             state.needs_report &= needs_report
             audit.record(tx, caller.project_id, caller.name, "channel.test", name, ok=not failure)
-        return TestResult(channel=name, ok=not failure, error=str(failure) if failure else None)
+        return TestResult.of(name, failure)
 
     def report_failing(self, project_id: int) -> None:
         """A failing channel is an incident, which the other channels hear of."""

@@ -75,7 +75,7 @@ class Doctor:
         project_id, settings = caller.project_id, self._config.of(caller.project_id)
         found = [*findings.about_settings(settings), findings.about_links(self._links.base)]
         if problem := self._config.problem:
-            found.append(failed("configuration", f"the file is not in force: {problem}", "Mend it"))
+            found.append(failed("configuration", f"the file is not in force: {problem}"))
         found += self._store()
         with ThreadPoolExecutor() as pool:
             refusals = dict(

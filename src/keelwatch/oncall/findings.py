@@ -43,7 +43,7 @@ def warning(check: Check, message: str, fix: str) -> Finding:
     return Finding(check=check, status="warning", message=message, fix=fix)
 
 
-def failed(check: Check, message: str, fix: str) -> Finding:
+def failed(check: Check, message: str, fix: str | None = None) -> Finding:
     return Finding(check=check, status="failed", message=message, fix=fix)
 
 
