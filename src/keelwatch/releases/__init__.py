@@ -1,0 +1,1 @@
+"""Noticing releases, judging them against a baseline, gating them and rolling them back."""

@@ -1,0 +1,197 @@
+"""The releases of a service: finding them, announcing them, and which one each is judged by."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf
+
+from sqlmodel import col, select
+
+from keelwatch.api.errors import NotFoundError
+from keelwatch.releases import samples
+from keelwatch.releases.trial import MIN_RUNS
+from keelwatch.runs.state import DEFAULT_ENVIRONMENT
+from keelwatch.store import bulk
+from keelwatch.store.database import Transaction
+from keelwatch.store.tables.releases import Release, Rollback
+
+UNVERSIONED = "unversioned"
+_LIKELY_PRODUCTION = ("production", "prod", DEFAULT_ENVIRONMENT)
+# The release that had most of this many runs before another began is the one that it replaces.
+_RUNS_BEFORE = 100
+
+
+def of_service(
+    tx: Transaction, project_id: int, service: str, environment: str | None = None
+) -> list[Release]:
+    """Oldest first."""
+    query = select(Release).where(Release.project_id == project_id, Release.service == service)
+    if environment:
+        query = query.where(Release.environment == environment)
+    return sorted(tx.exec(query), key=lambda release: (release.began_at, release.id))
+
+
+def main_environment(releases: Iterable[Release]) -> str:
+    """The one that is meant where none is named: production, or else the latest to have runs."""
+    ranked = {name: -position for position, name in enumerate(_LIKELY_PRODUCTION)}
+    best = max(
+        releases,
+        key=lambda r: (r.first_run_at is not None, ranked.get(r.environment, -inf), r.began_at),
+        default=None,
+    )
+    return best.environment if best else DEFAULT_ENVIRONMENT
+
+
+class Lineage:
+    """The releases of one service in one environment."""
+
+    def __init__(self, tx: Transaction, project_id: int, service: str, environment: str) -> None:
+        self.tx, self.project_id = tx, project_id
+        self.service, self.environment = service, environment
+        self.releases = of_service(tx, project_id, service, environment)
+
+    @classmethod
+    def around(cls, tx: Transaction, release: Release) -> "Lineage":
+        return cls(tx, release.project_id, release.service, release.environment)
+
+    @classmethod
+    def holding(
+        cls,
+        tx: Transaction,
+        project_id: int,
+        service: str,
+        environment: str | None,
+        name: str | None = None,
+    ) -> "Lineage":
+        """With no environment given, the main one of those that have a release of that name."""
+        if not environment:
+            releases = of_service(tx, project_id, service)
+            environment = main_environment([r for r in releases if r.name == name] or releases)
+        return cls(tx, project_id, service, environment)
+
+    def get(self, name: str | None) -> Release | None:
+        return next((release for release in self.releases if release.name == name), None)
+
+    def find(self, name: str | None) -> Release:
+        """With no name, the newest."""
+        if found := self.get(name) if name else next(reversed(self.releases), None):
+            return found
+        where = f"{self.service!r} in {self.environment!r}"
+        if not self.releases:
+            raise NotFoundError(f"no release of {where} is known. Check the service's name")
+        latest = ", ".join(release.name for release in self.releases[:-6:-1])
+        raise NotFoundError(f"{where} has no release {name!r}. Its latest are: {latest}")
+
+    def add(self, name: str, version: str, runs_from: float = 0.0) -> Release:
+        """Another request may be adding the same one, and then both get that."""
+        release = Release(
+            project_id=self.project_id,
+            service=self.service,
+            environment=self.environment,
+            name=name,
+            version=version,
+            runs_from=runs_from,
+        )
+        bulk.insert_new(self.tx, Release, [release.model_dump(exclude={"id"})])
+        self.releases = of_service(self.tx, self.project_id, self.service, self.environment)
+        return self.find(name)
+
+    def split(self, release: Release, name: str, at: float) -> Release:
+        """Give the runs of a release from that moment on to a new one."""
+        release.runs_until = at
+        later = self.add(name, release.version, at)
+        note_first_run(self.tx, later)
+        return later
+
+    def taking(self, version: str) -> Release | None:
+        """The release that new runs with that version belong to."""
+        return next((r for r in self.releases if r.version == version and not r.runs_until), None)
+
+    def serving(self, until: float = inf, but: Release | None = None) -> Release | None:
+        """The release with most of the runs just before that moment."""
+        if not self.releases:
+            return None
+        runs = samples.traffic(self.tx, self.releases[0], _RUNS_BEFORE, until)
+        versions = {run.version or "" for run in runs}
+        others = [r for r in self.releases if r is not but and r.version in versions]
+        counts = Counter(r.name for r in others for run in runs if samples.belongs(run, r))
+        return self.get(counts.most_common(1)[0][0]) if counts else None
+
+    def replaced_by(self, release: Release) -> Release | None:
+        began_at = release.first_run_at or inf
+        if len(samples.traffic(self.tx, release, MIN_RUNS, began_at)) == MIN_RUNS:
+            return self.serving(began_at, but=release)
+        # The first releases of a service may start together, in any order. Then names decide.
+        earlier = (other for other in self.releases if self._precedes(other, release))
+        return max(earlier, key=lambda other: _natural(other.name), default=None)
+
+    def _precedes(self, other: Release, release: Release) -> bool:
+        if other is release or other.first_run_at is None:
+            return False
+        if release.first_run_at is None:
+            return True
+        first, second = sorted((other, release), key=lambda one: one.began_at)
+        opening = samples.first_runs(self.tx, first, MIN_RUNS)
+        if opening and opening[-1].started_at >= second.began_at:
+            return _natural(other.name) < _natural(release.name)
+        return other is first
+
+    def baseline_of(self, release: Release, pinned_for_service: str | None) -> Release | None:
+        """A pin that names no known release gives no baseline, and not another one."""
+        pinned = release.pinned_baseline or pinned_for_service
+        if pinned and pinned != release.name:
+            return self.get(pinned)
+        return self.last_good_before(release)
+
+    def last_good_before(self, release: Release) -> Release | None:
+        passed, earlier = {release.id}, self.replaced_by(release)
+        while earlier and earlier.id not in passed and self.is_tainted(earlier):
+            passed.add(earlier.id)
+            earlier = self.replaced_by(earlier)
+        return None if earlier is None or earlier.id in passed else earlier
+
+    def is_tainted(self, release: Release) -> bool:
+        return release.verdict == "regressed" or any(
+            rollback.status != "failed" for rollback in rollbacks_of(self.tx, release)
+        )
+
+
+def rollbacks_of(tx: Transaction, release: Release) -> Sequence[Rollback]:
+    query = select(Rollback).where(Rollback.release_id == release.id)
+    return tx.exec(query.order_by(col(Rollback.number))).all()
+
+
+def note_first_run(tx: Transaction, release: Release) -> None:
+    first = samples.first_runs(tx, release, 1)
+    release.first_run_at = first[0].started_at if first else None
+
+
+def announce(lineage: Lineage, name: str, components: Mapping[str, str], at: float) -> Release:
+    """Where runs carry no version, those that start from `at` on are taken to be this release's."""
+    release = lineage.get(name)
+    if release is None:
+        unversioned = lineage.taking("")
+        if unversioned and lineage.serving() is unversioned and at > unversioned.runs_from:
+            release = lineage.split(unversioned, name, at)
+        else:
+            release = lineage.add(name, name)
+    release.announced_at = release.announced_at or at
+    release.components = {k: v for k, v in (release.components | dict(components)).items() if v}
+    return release
+
+
+def components_of(release: Release) -> dict[str, str]:
+    return ({"model": release.model} if release.model else {}) | release.components
+
+
+def changes(before: Release, after: Release) -> list[tuple[str, str | None, str | None]]:
+    old, new = components_of(before), components_of(after)
+    return [
+        (name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)
+    ]
+
+
+def _natural(name: str) -> list[tuple[int, str]]:
+    """Sorts v9 before v10."""
+    parts = re.findall(r"[0-9]+|[^0-9]+", "" if name == UNVERSIONED else name)
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in parts]

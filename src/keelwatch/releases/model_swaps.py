@@ -1,0 +1,115 @@
+"""A swap of the main model under an unchanged version is a release of its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from keelwatch.metrics import buckets
+from keelwatch.metrics.cells import Cell
+from keelwatch.metrics.reader import RollupReader, Scope
+from keelwatch.releases.catalog import Lineage
+from keelwatch.store.database import Transaction
+from keelwatch.store.tables.releases import Release
+
+LOOKBACK = 2 * 86400
+_MIN_CALLS = 20
+# With less than this share the old model has gone.
+_GONE = 0.1
+# A model with this share of the calls was in use already, so its rise is a change of workload.
+_ALREADY_USED = 0.2
+_LEADING = 0.3
+
+
+@dataclass
+class Usage:
+    calls: Counter[str] = field(default_factory=Counter)
+    # Tokens, or calls where no tokens are reported. The main model has the most.
+    work: Counter[str] = field(default_factory=Counter)
+
+    def count(self, model: str, cell: Cell) -> None:
+        if model and cell["calls"] > 0:
+            self.calls[model] += int(cell["calls"])
+            self.work[model] += int(cell["calls"] + cell["input_tokens"] + cell["output_tokens"])
+
+    def add(self, other: "Usage") -> None:
+        self.calls += other.calls
+        self.work += other.work
+
+    @property
+    def main(self) -> str | None:
+        return max(self.work, key=self.work.__getitem__, default=None)
+
+    def uses(self, model: str) -> bool:
+        return any(c[model] > _GONE * c.total() for c in (self.calls, self.work))
+
+
+def find_swap(timeline: Sequence[tuple[int, Usage]], model: str) -> tuple[int, str] | None:
+    """When another model took over from this one, and which."""
+    before, since, began_at = Usage(), Usage(), None
+    for at, usage in timeline:
+        since.add(usage)
+        if usage.uses(model):
+            before.add(since)
+            since, began_at = Usage(), None
+            continue
+        began_at = began_at or at
+        for other, work in since.work.most_common():
+            is_new = before.calls[other] <= _ALREADY_USED * before.calls.total()
+            is_leading = since.calls[other] >= _MIN_CALLS and work >= _LEADING * since.work.total()
+            if is_new and is_leading:
+                return began_at, other
+    return None
+
+
+def examine(tx: Transaction, release: Release) -> tuple[str | None, tuple[int, str] | None]:
+    """The release's main model, and the swap that ended it, if any."""
+    reader = RollupReader(tx, release.project_id)
+    since = max(release.runs_from, tx.now - LOOKBACK)
+    timeline = _timeline(reader, release, since, None, tx.now)
+    model = release.model or _opening(timeline).main
+    if model is None or (swap := find_swap(timeline, model)) is None:
+        is_sure = _opening(timeline).calls.total() >= _MIN_CALLS
+        return model if is_sure else release.model, None
+    last_used = max((at for at, use in timeline if at < swap[0] and use.uses(model)), default=since)
+    # The swap lies in the wide bucket that last had the old model.
+    closer = _timeline(reader, release, last_used, swap[0], tx.now)
+    used = [position for position, (_, usage) in enumerate(closer) if usage.uses(model)]
+    after = closer[used[-1] + 1 :] if used else closer
+    return model, (after[0][0] if after else swap[0], swap[1])
+
+
+def record_swap(lineage: Lineage, release: Release, at: float, model: str) -> None:
+    stem = f"{release.version}+{model}" if release.version else model
+    names = (stem if number == 1 else f"{stem}.{number}" for number in count(1))
+    later = lineage.split(release, next(name for name in names if not lineage.get(name)), at)
+    later.model = model
+    later.components = {name: v for name, v in release.components.items() if name != "model"}
+
+
+def _opening(timeline: Sequence[tuple[int, Usage]]) -> Usage:
+    opening = Usage()
+    for _, usage in timeline:
+        if opening.calls.total() < _MIN_CALLS:
+            opening.add(usage)
+    return opening
+
+
+def _timeline(
+    reader: RollupReader, release: Release, since: float, until: float | None, now: float
+) -> list[tuple[int, Usage]]:
+    """An open period in buckets that narrow towards now, and a closed one in the finest kept."""
+    start, end = buckets.align(since, until, now)
+    if until is None:
+        hour, minute = buckets.floor_to(now - 3600, 3600), buckets.floor_to(now - 300, 60)
+        parts = [(start, hour, 3600), (max(start, hour), minute, 60)]
+        parts.append((max(start, minute), end, buckets.FINEST))
+    else:
+        parts = [(start, end, buckets.FINEST if now - start < 2 * 3600 else 60)]
+    scope = Scope(release.service, release.environment, origins=("live",))
+    timeline: dict[int, Usage] = defaultdict(Usage)
+    for part in parts:
+        for reading in reader.read("model", scope, *part):
+            if reading.release == release.version:
+                timeline[reading.bucket].count(reading.name, reading.cell)
+    return sorted((at, usage) for at, usage in timeline.items() if usage.calls)

@@ -1,0 +1,86 @@
+"""Notices releases in the rollups, which costs the write path nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlmodel import col, select
+
+from keelwatch.metrics.buckets import END_OF_TIME
+from keelwatch.metrics.cells import Cell, Series
+from keelwatch.metrics.reader import RollupReader, Scope
+from keelwatch.releases import samples
+from keelwatch.releases.catalog import UNVERSIONED, Lineage, note_first_run, of_service
+from keelwatch.store import bulk
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.tables.releases import Release
+
+
+class Version(NamedTuple):
+    """What runs say of themselves. A swap of the model can cut it into several releases."""
+
+    service: str
+    environment: str
+    version: str
+
+
+def activity(
+    reader: RollupReader,
+    series: Series,
+    start: int,
+    end: int = END_OF_TIME,
+    service: str | None = None,
+) -> dict[Version, dict[str, Cell]]:
+    """The live counts of each version, by model where the series has names."""
+    counts: dict[Version, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
+    for reading in reader.read(series, Scope(service, origins=("live",)), start, end):
+        version = Version(reading.service, reading.environment, reading.release)
+        counts[version][reading.name].add(reading.cell)
+    return counts
+
+
+def notice_service(database: Database, project_id: int, service: str) -> None:
+    """For reads, which must not wait for the next tick."""
+    with database.read() as tx:
+        runs = activity(RollupReader(tx, project_id), "runs", 0, service=service)
+    notice(database, project_id, (version for version in runs if runs[version][""]["runs"] > 0))
+
+
+def notice(database: Database, project_id: int, versions: Iterable[Version]) -> None:
+    """Make sure that each of these versions has a release that knows of its runs."""
+    if not (unknown := set(versions)):
+        return
+    known = select(col(Release.service), col(Release.environment), col(Release.version)).where(
+        Release.project_id == project_id,
+        col(Release.runs_until).is_(None),
+        col(Release.first_run_at).is_not(None),
+    )
+    with database.read() as tx:
+        unknown -= set(map(Version._make, bulk.fetch(tx, known)))
+        unknown = {version for version in unknown if _has_new_runs(tx, project_id, version)}
+    if unknown:
+        with database.write() as tx:
+            for service, environment, version in sorted(unknown):
+                _enter(Lineage(tx, project_id, service, environment), version)
+
+
+def _has_new_runs(tx: Transaction, project_id: int, version: Version) -> bool:
+    lineage = Lineage(tx, project_id, version.service, version.environment)
+    release = lineage.taking(version.version) or Release(project_id=project_id, **version._asdict())
+    return bool(samples.first_runs(tx, release, 1))
+
+
+def _enter(lineage: Lineage, version: str) -> None:
+    name = version or UNVERSIONED
+    release = lineage.taking(version) or lineage.add(name, version)
+    if release.version != version:
+        # It was announced while runs carried no version, and now they do carry it.
+        for other in lineage.releases:
+            if other.version == release.version and other.runs_until == release.runs_from:
+                other.runs_until = release.runs_until
+        release.version, release.runs_from, release.runs_until = version, 0.0, None
+    note_first_run(lineage.tx, release)
+    # What a release consists of is the same wherever it runs.
+    for twin in of_service(lineage.tx, lineage.project_id, lineage.service):
+        if twin.name == name and twin.announced_at and not release.announced_at:
+            release.components, release.pinned_baseline = twin.components, twin.pinned_baseline

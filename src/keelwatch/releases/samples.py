@@ -1,0 +1,188 @@
+"""Reads the runs that a release is judged on. Their number is bounded, whatever is stored."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+from typing import Any, NamedTuple, TypeVar
+
+from sqlalchemy import Select, SelectBase, bindparam, func, select
+from sqlmodel import col
+
+from keelwatch.metrics.buckets import END_OF_TIME
+from keelwatch.metrics.cells import Cell
+from keelwatch.metrics.contribution import decode_contribution
+from keelwatch.runs.state import Run
+from keelwatch.store import bulk
+from keelwatch.store.database import Transaction
+from keelwatch.store.run_rows import decode_state
+from keelwatch.store.tables.releases import Release
+from keelwatch.store.tables.runs import RunRow
+
+Item = TypeVar("Item")
+
+# Baseline runs from after the candidate's last one say little, unless there are no others.
+_AFTERWARDS = 100
+# The database hands times back with 15 digits.
+_ROUNDING = 1e-5
+_HASHES = 2**32
+_STARTED = col(RunRow.started_at)
+_SCATTERED_KEY = col(RunRow.key) * 2654435761 % _HASHES
+_BY_KEY = col(RunRow.key).in_(bindparam("keys", expanding=True))
+_STATES = select(col(RunRow.key), col(RunRow.state)).where(_BY_KEY)
+_COUNTED = select(col(RunRow.counted)).where(_BY_KEY)
+_OF_SERVICE = (
+    col(RunRow.project_id) == bindparam("project"),
+    col(RunRow.service) == bindparam("service"),
+    col(RunRow.environment) == bindparam("environment"),
+    col(RunRow.origin) == "live",
+    col(RunRow.parent_run_id).is_(None),
+    bindparam("since") <= _STARTED,
+    bindparam("until") > _STARTED,
+)
+
+
+class SampledRun(NamedTuple):
+    started_at: float
+    key: int
+    ended_at: float | None
+    outcome: str | None  # None while it is unfinished.
+    version: str | None
+
+
+_RUNS = select(
+    _STARTED, col(RunRow.key), col(RunRow.ended_at), col(RunRow.outcome), col(RunRow.release)
+).where(col(RunRow.status) != "cancelled")
+_NEWEST_FIRST = (_STARTED.desc(), col(RunRow.key).desc())
+_LATEST_OF_SERVICE = _RUNS.where(*_OF_SERVICE).order_by(*_NEWEST_FIRST).limit(bindparam("most"))
+_SHAPES: dict[str, Select[*tuple[Any, ...]]] = {
+    "first": _RUNS.order_by(_STARTED, col(RunRow.key)).limit(bindparam("most")),
+    "last": _RUNS.order_by(*_NEWEST_FIRST).limit(bindparam("most")),
+    "some": _RUNS.where(bindparam("most") > _SCATTERED_KEY),
+    "count": select(func.count().label("runs")).select_from(RunRow),
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    baseline: list[SampledRun]
+    candidate: list[SampledRun]
+    # Later runs of the candidate would not be read.
+    is_full: bool = False
+
+    def in_start_order(self) -> list[tuple[bool, SampledRun]]:
+        """Each run, and whether it is the candidate's. Runs of one instant are interleaved."""
+        placed = []
+        for is_candidate, runs in ((False, self.baseline), (True, self.candidate)):
+            ties = Counter(run.started_at for run in runs)
+            previous, position = inf, 0
+            for run in runs:
+                at = run.started_at
+                previous, position = at, position + 1 if at == previous else 0
+                placed.append((at, (position + 0.5) / ties[at], is_candidate, run))
+        return [(is_candidate, run) for _, _, is_candidate, run in sorted(placed)]
+
+
+def read_sample(
+    tx: Transaction, baseline: Release, candidate: Release, most: int, until: float = inf
+) -> Sample:
+    """The candidate's first runs, and the baseline's that are nearest to them in time."""
+    own = first_runs(tx, candidate, most, until=until)
+    if not own:
+        return Sample(last_runs(tx, baseline, most // 2), [])
+    first, last = own[0].started_at - _ROUNDING, own[-1].started_at + _ROUNDING
+    others = last_runs(tx, baseline, most // 2, until=first)
+    others += _spread_over(tx, baseline, most, first, last)
+    others += first_runs(
+        tx, baseline, _AFTERWARDS if len(others) >= _AFTERWARDS else most // 2, since=last
+    )
+    return Sample(others, own, is_full=len(own) == most)
+
+
+def first_runs(
+    tx: Transaction, release: Release, most: int, since: float = 0.0, until: float = inf
+) -> list[SampledRun]:
+    return _runs(_fetch(tx, "first", release, most, since, until))
+
+
+def last_runs(tx: Transaction, release: Release, most: int, until: float = inf) -> list[SampledRun]:
+    return _runs(_fetch(tx, "last", release, most, 0.0, until))
+
+
+def traffic(tx: Transaction, like: Release, most: int, until: float = inf) -> list[SampledRun]:
+    """The latest runs of that release's service and environment, whichever release they are of."""
+    where = _place(like) | {"since": 0.0, "until": min(until - _ROUNDING, END_OF_TIME)}
+    return _runs(bulk.fetch(tx, _LATEST_OF_SERVICE, most=most, **where))
+
+
+def belongs(run: SampledRun, release: Release) -> bool:
+    is_in_time = release.runs_from <= run.started_at < (release.runs_until or inf)
+    return is_in_time and (run.version or "") == release.version
+
+
+def states(tx: Transaction, runs: Iterable[SampledRun]) -> Iterator[Run]:
+    return (decode_state(state) for _, state in _by_key(tx, _STATES, runs))
+
+
+def scores(tx: Transaction, runs: Iterable[SampledRun], name: str) -> dict[int, float]:
+    """The latest score of that name, by the key of each run that has one."""
+    found = ((key, decode_state(state).scores) for key, state in _by_key(tx, _STATES, runs))
+    return {key: scored[name][1] for key, scored in found if name in scored}
+
+
+def cells(tx: Transaction, runs: Iterable[SampledRun]) -> list[Cell]:
+    """What each run adds to the rollups."""
+    return [decode_contribution(counted).cell for (counted,) in _by_key(tx, _COUNTED, runs)]
+
+
+def evenly(items: Sequence[Item], most: int) -> Sequence[Item]:
+    return items if len(items) <= most else [items[n * len(items) // most] for n in range(most)]
+
+
+def _spread_over(
+    tx: Transaction, release: Release, most: int, since: float, until: float
+) -> list[SampledRun]:
+    """About `most` runs at most. The share is halved in steps, so that the choice stays put."""
+    count, share = _fetch(tx, "count", release, 0, since, until)[0][0], _HASHES
+    while count * share > most * _HASHES:
+        share //= 2
+    return _runs(_fetch(tx, "some", release, share, since, until))
+
+
+def _by_key(tx: Transaction, query: SelectBase, runs: Iterable[SampledRun]) -> Iterator[list[Any]]:
+    for keys in bulk.chunks([run.key for run in runs]):
+        yield from bulk.fetch(tx, query, keys=keys)
+
+
+def _fetch(
+    tx: Transaction, shape: str, release: Release, most: int, since: float, until: float
+) -> list[list[Any]]:
+    return bulk.fetch(
+        tx,
+        _query(shape, bool(release.version)),
+        version=release.version,
+        since=max(since, release.runs_from),
+        until=min(until, release.runs_until or END_OF_TIME),
+        most=most,
+        **_place(release),
+    )
+
+
+@cache
+def _query(shape: str, has_version: bool) -> SelectBase:
+    version = col(RunRow.release)
+    is_its_own = version == bindparam("version") if has_version else version.is_(None)
+    return _SHAPES[shape].where(*_OF_SERVICE, is_its_own)
+
+
+def _place(release: Release) -> dict[str, Any]:
+    return {
+        "project": release.project_id,
+        "service": release.service,
+        "environment": release.environment,
+    }
+
+
+def _runs(rows: list[list[Any]]) -> list[SampledRun]:
+    return sorted(map(SampledRun._make, rows))

@@ -1,0 +1,199 @@
+"""Each second: notices releases, and judges those that have new runs."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from math import inf
+
+from keelwatch.metrics import buckets
+from keelwatch.metrics.cells import Cell
+from keelwatch.metrics.reader import RollupReader
+from keelwatch.metrics.stored_windows import REMEMBERED_FOR
+from keelwatch.releases import model_swaps
+from keelwatch.releases.catalog import Lineage, note_first_run
+from keelwatch.releases.hearing import Hearing
+from keelwatch.releases.noticing import Version, activity, notice
+from keelwatch.releases.settings import PolicyOf, ReleasePolicy
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.tables.releases import Release
+
+# Only the last days are read on every check. Older counts change by backfill alone.
+_OLD_COUNTS_EVERY = 60.0
+# Once more runs have nothing to add, a release is still judged for this long.
+_WATCHED_AFTER_SETTLING = 3600.0
+_CPU_SECONDS_PER_CHECK = 0.1
+# Past a few runs, a release is judged again once they have grown by a part, or after a pause.
+_FEW_RUNS, _GROWTH, _LONGEST_PAUSE = 300, 1.05, 10.0
+_LONGEST_SWAP_PAUSE = 60.0
+
+_Place = tuple[str, str]  # service, environment
+
+
+@dataclass
+class _Memory:
+    """What was seen of a version when it was last looked at. Losing it only costs a look."""
+
+    counts: object = None
+    runs: float = 0.0
+    judged_at: float = -inf
+    revisit_at: float = inf
+    model: str | None = None
+    other_calls: float = 0.0
+    examine_at: float = 0.0
+    fruitless: int = 0
+
+
+@dataclass
+class _Project:
+    versions: dict[Version, _Memory] = field(default_factory=lambda: defaultdict(_Memory))
+    old_counts: dict[Version, dict[str, Cell]] = field(default_factory=dict)
+    old_counts_at: float = -inf
+
+
+class ReleaseWatch:
+    def __init__(self, database: Database, policy_of: PolicyOf) -> None:
+        self._database = database
+        self._policy_of = policy_of
+        self._projects: dict[int, _Project] = defaultdict(_Project)
+
+    def check(self, project_id: int) -> None:
+        project, deadline = self._projects[project_id], time.thread_time() + _CPU_SECONDS_PER_CHECK
+        with self._database.read() as tx:
+            now, reader = tx.now, RollupReader(tx, project_id)
+            recent = buckets.floor_to(now - model_swaps.LOOKBACK, 86400)
+            if now - project.old_counts_at >= _OLD_COUNTS_EVERY:
+                oldest = buckets.floor_to(now - REMEMBERED_FOR, 86400)
+                project.old_counts = activity(reader, "runs", oldest, recent)
+                project.old_counts_at = now
+            runs = project.old_counts | activity(reader, "runs", recent)
+            models = activity(reader, "model", recent)
+        for version in project.versions.keys() - runs.keys():
+            del project.versions[version]
+
+        changed = {
+            version: cells[""]
+            for version, cells in runs.items()
+            if cells[""]["runs"] > 0 and _is_due(project.versions[version], cells[""], now)
+        }
+        notice(self._database, project_id, changed)
+        for version in models.keys() & runs.keys():
+            if time.thread_time() < deadline:
+                self._follow_models(project_id, version, models[version], now)
+
+        by_place: dict[_Place, list[Version]] = defaultdict(list)
+        for version in sorted(changed, key=lambda one: project.versions[one].judged_at):
+            by_place[version.service, version.environment].append(version)
+        for place, versions in by_place.items():
+            has_open_cases, awaits_time = self._judge(project_id, *place)
+            for version in versions:
+                memory, cell = project.versions[version], changed[version]
+                memory.counts = (cell.counts, cell.latest)
+                memory.runs, memory.judged_at = cell["runs"] if has_open_cases else inf, now
+                memory.revisit_at = now + 3 * _LONGEST_PAUSE if awaits_time else inf
+            if time.thread_time() >= deadline:
+                return
+
+    def _follow_models(
+        self, project_id: int, version: Version, models: dict[str, Cell], now: float
+    ) -> None:
+        memory = self._projects[project_id].versions[version]
+        other_calls = _calls_of_others(models, memory.model)
+        if other_calls == memory.other_calls or now < memory.examine_at:
+            return
+        place = (project_id, version.service, version.environment)
+        with self._database.read() as tx:
+            release = Lineage(tx, *place).taking(version.version)
+            if release is None:
+                return
+            model, swap = model_swaps.examine(tx, release)
+        if swap or model != release.model:
+            with self._database.write() as tx:
+                lineage = Lineage(tx, *place)
+                current = lineage.find(release.name)
+                current.model = model
+                if swap and current.runs_until is None:
+                    model_swaps.record_swap(lineage, current, *swap)
+        if swap:
+            self._projects[project_id].versions[version] = _Memory(model=swap[1])
+            return
+        # An agent that always uses several models is looked at less and less often.
+        memory.fruitless += model is not None
+        memory.examine_at = now + min(_LONGEST_SWAP_PAUSE, max(0, memory.fruitless - 30))
+        memory.model, memory.other_calls = model, _calls_of_others(models, model)
+
+    def _judge(self, project_id: int, service: str, environment: str) -> tuple[bool, bool]:
+        """Whether any release is still being judged, and whether time alone can change that."""
+        policy = self._policy_of(project_id, service)
+        with self._database.read() as tx:
+            tx.autoflush = (
+                False  # Verdicts are noted on the rows, so that later ones build on them.
+            )
+            lineage = Lineage(tx, project_id, service, environment)
+            before = {release.id: release.model_dump() for release in lineage.releases}
+            hearings = [
+                hearing
+                for release in lineage.releases
+                if _is_open(release, tx.now) and (hearing := _hear(lineage, release, policy))
+            ]
+            updates = {
+                release.id: changes
+                for release in lineage.releases
+                if (changes := _differences(before[release.id], release))
+            }
+        if updates:
+            with self._database.write() as tx:
+                for release_id, changes in updates.items():
+                    tx.get_one(Release, release_id).sqlmodel_update(changes)
+        return bool(hearings), any(policy.score or h.awaits_feedback for h in hearings)
+
+
+def _calls_of_others(models: dict[str, Cell], main: str | None) -> float:
+    return sum(cell["calls"] for name, cell in models.items() if name and name != main)
+
+
+def _is_due(memory: _Memory, cell: Cell, now: float) -> bool:
+    if memory.counts == (cell.counts, cell.latest):
+        return now >= memory.revisit_at
+    is_idle = memory.runs == inf
+    if not is_idle and (cell["runs"] <= _FEW_RUNS or cell["runs"] >= memory.runs * _GROWTH):
+        return True
+    return now - memory.judged_at >= _LONGEST_PAUSE
+
+
+def _is_open(release: Release, now: float) -> bool:
+    return release.settled_at is None or now - release.settled_at < _WATCHED_AFTER_SETTLING
+
+
+def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing | None:
+    tx = lineage.tx
+    note_first_run(tx, release)
+    if release.first_run_at is None or release.traffic_moved_at:
+        return None
+    if (baseline := lineage.baseline_of(release, policy.baseline)) is None:
+        release.baseline = release.verdict = release.finding = release.regressed_at = None
+        return None
+    superseded_at = _superseded_at(lineage, release)
+    hearing = Hearing.hold(tx, baseline, release, policy, superseded_at)
+    _note(tx, release, hearing, is_superseded=superseded_at < inf)
+    return hearing
+
+
+def _superseded_at(lineage: Lineage, release: Release) -> float:
+    """Once a release is the yardstick of a newer one, what hits them both is not its fault."""
+    successors = (r for r in lineage.releases if r.baseline == release.name)
+    began = (successor.began_at for successor in successors)
+    return min((at for at in began if at > release.began_at), default=inf)
+
+
+def _note(tx: Transaction, release: Release, hearing: Hearing, *, is_superseded: bool) -> None:
+    verdict = hearing.judgement.verdict
+    release.baseline, release.verdict = hearing.baseline.name, verdict
+    release.finding = hearing.finding
+    release.baseline_completion = hearing.judgement.findings[0].baseline.rate
+    release.regressed_at = (release.regressed_at or tx.now) if verdict == "regressed" else None
+    is_settled = verdict == "safe" or hearing.sample.is_full or is_superseded
+    release.settled_at = (release.settled_at or tx.now) if is_settled else None
+
+
+def _differences(before: dict[str, object], release: Release) -> dict[str, object]:
+    return {name: value for name, value in release.model_dump().items() if before[name] != value}
