@@ -9,7 +9,7 @@ demo: .venv/.product
 install: .venv/.product
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(PYTEST_FLAGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -39,4 +39,9 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.product
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The agent frameworks that the adapters are tested against. Without them those tests skip.
+.venv/.frameworks: .venv/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[frameworks]'
 	touch $@

@@ -11,6 +11,8 @@ from tests.support.postgres import Postgres, find_postgres
 from tests.support.process import ServerProcess
 from tests.support.receiver import Receiver
 
+pytest_plugins = ["tests.support.on_call"]
+
 STORES = ("sqlite", "postgres")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -21,9 +21,14 @@ class Fleet:
         self._runs = [self._run(skip=rng.randrange(len(self._scripts[0]))) for _ in range(live)]
         self._turns = self._take_turns()
 
-    def batch(self, size, at=None):
-        head = b'{"time":%.6f,' % (at or time.time())
-        return b"[" + head + (b"," + head).join(islice(self._turns, size)) + b"]"
+    def batch(self, size, at=None, step=0.0):
+        """Events `step` seconds apart, from `at` or else now."""
+        at, events = at or time.time(), islice(self._turns, size)
+        if not step:
+            head = b'{"time":%.6f,' % at
+            return b"[" + head + (b"," + head).join(events) + b"]"
+        timed = (b'{"time":%.6f,%b' % (at + n * step, event) for n, event in enumerate(events))
+        return b"[" + b",".join(timed) + b"]"
 
     def _take_turns(self):
         for turn in count():

@@ -19,8 +19,8 @@ _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
 @contextmanager
-def fresh_server(config=None):
-    with TemporaryDirectory() as folder, ServerProcess(Path(folder), config) as server:
+def fresh_server(config=None, **options):
+    with TemporaryDirectory() as folder, ServerProcess(Path(folder), config, **options) as server:
         yield server
 
 

@@ -1,21 +1,21 @@
 """The settings that come from the environment, and the configuration file as a whole."""
 
-import logging
 import os
-import threading
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from keelwatch.access.bootstrap import DEFAULT_PROJECT
+from keelwatch.access.projects import NAME_PATTERN
+from keelwatch.access.single_sign_on import Provider
 from keelwatch.incidents.paging.settings import PagingSections
-from keelwatch.ingest.ledger import Engine
+from keelwatch.ingest.settings import IntakeSections
+from keelwatch.operations.settings import Retention
+from keelwatch.releases.settings import ReleaseSections
 from keelwatch.rules import yaml_file
-from keelwatch.store.database import Clock
-
-log = logging.getLogger(__name__)
 
 
 def default_data_dir() -> Path:
@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     admin_token: SecretStr | None = None
     public_url: str | None = None
+    log_format: Literal["text", "json"] = "text"
 
     @property
     def store(self) -> Path | str:
@@ -39,6 +40,10 @@ class Settings(BaseSettings):
             if self.database_url
             else self.data_dir / "keelwatch.db"
         )
+
+    def make_data_dir(self) -> None:
+        self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.data_dir.chmod(0o700)
 
     @field_validator("data_dir")
     @classmethod
@@ -78,75 +83,41 @@ class Settings(BaseSettings):
         return parts.geturl().rstrip("/")
 
 
-class Config(PagingSections):
-    """Keelwatch's configuration file."""
+class ProjectConfig(PagingSections, ReleaseSections, IntakeSections):
+    """One project's rules and channels."""
+
+
+class Config(ProjectConfig):
+    """The main file: the default project's, with what holds for the whole server."""
+
+    projects: dict[Annotated[str, Field(pattern=NAME_PATTERN)], Path] = Field(default_factory=dict)
+    """The file of each other project, relative to this one."""
+    retention: Retention = Field(default_factory=Retention)
+    sign_in: Provider | None = None
+    """An OpenID Connect provider for the board."""
+
+    @field_validator("projects")
+    @classmethod
+    def _leaves_out_the_default(cls, projects: dict[str, Path]) -> dict[str, Path]:
+        if DEFAULT_PROJECT in projects:
+            raise ValueError(
+                f"this file is the project {DEFAULT_PROJECT!r} already. Remove that line"
+            )
+        return projects
+
+    def project_files(self, own_path: Path | None) -> dict[str, Path]:
+        return (
+            {name: own_path.parent / path for name, path in self.projects.items()}
+            if own_path
+            else {}
+        )
 
 
 def load_config(path: Path | None) -> Config:
+    """The files of other projects are checked too."""
     if path is None:
         return Config()
-    return yaml_file.load(yaml_file.read_text(path), Config, name=str(path))
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    config: Config
-    engine: Engine
-    at: float
-
-
-class LiveConfig:
-    """The configuration in force. It follows its file, and a bad file changes nothing."""
-
-    def __init__(self, path: Path | None, clock: Clock) -> None:
-        self.path = path
-        # Why the file as it is now is not in force.
-        self.problem: str | None = None
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._version = self._noticed = self._file_version()
-        self._loaded = self._load()
-
-    @property
-    def loaded_at(self) -> float:
-        return self._loaded.at
-
-    def of(self, project_id: int) -> Config:
-        return self._loaded.config
-
-    def engine(self, project_id: int) -> Engine:
-        return self._loaded.engine
-
-    def follow_file(self) -> None:
-        """Reload once a change has been seen twice, so that a half-written file is never read."""
-        version, noticed = self._file_version(), self._noticed
-        self._noticed = version
-        if version == noticed != self._version:
-            self.reload()
-
-    def reload(self) -> None:
-        with self._lock:
-            self._version = self._file_version()
-            try:
-                self._loaded = self._load(is_reload=True)
-            except yaml_file.FileError as error:
-                self.problem = str(error)
-                log.error("the configuration was not reloaded, and the old one stays:\n%s", error)
-            else:
-                self.problem = None
-                log.info("reloaded the configuration: %d rules", len(self._loaded.config.incidents))
-
-    def _load(self, *, is_reload: bool = False) -> _Loaded:
-        if is_reload and self.path and not yaml_file.read_text(self.path).strip():
-            # More likely a failed write than a wish to drop every channel.
-            problem = yaml_file.Problem(1, 1, "the file is empty. For the defaults, write {}")
-            raise yaml_file.FileError(str(self.path), [problem])
-        config = load_config(self.path)
-        return _Loaded(config, Engine(config), self._clock())
-
-    def _file_version(self) -> tuple[int, int, int] | None:
-        try:
-            status = self.path.stat() if self.path else None
-        except OSError:
-            return None
-        return (status.st_ino, status.st_mtime_ns, status.st_size) if status else None
+    config = yaml_file.load(yaml_file.read_text(path), Config, name=str(path))
+    for file in config.project_files(path).values():
+        yaml_file.load(yaml_file.read_text(file), ProjectConfig, name=str(file))
+    return config

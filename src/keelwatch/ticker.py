@@ -9,12 +9,13 @@ from functools import partial
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlmodel import select
 
-from keelwatch.config import LiveConfig
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.incidents.upkeep import expire_directives, tend_incidents
 from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
+from keelwatch.live_config import LiveConfig
 from keelwatch.metrics import rollups
+from keelwatch.operations.retention import Pruner
 from keelwatch.rules.window_judge import CHECK_SECONDS
 from keelwatch.store.database import Database, StoreUnavailableError
 from keelwatch.store.duties import Downtime, Lease
@@ -23,6 +24,7 @@ from keelwatch.store.tables.access import Project
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
+PRUNE_SECONDS = 5
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0
 
@@ -34,8 +36,10 @@ class Ticker:
         config: LiveConfig,
         recorder: Recorder,
         lifecycle: Lifecycle,
+        pruner: Pruner,
         duties: Mapping[str, Callable[[int], None]],
     ) -> None:
+        self._pruner = pruner
         self._duties = duties
         self._database = database
         self._config = config
@@ -53,6 +57,7 @@ class Ticker:
         self.tick()
         self._scheduler.add_job(self.tick, "interval", seconds=TICK_SECONDS)
         self._scheduler.add_job(self.check_windows, "interval", seconds=CHECK_SECONDS)
+        self._scheduler.add_job(self.prune, "interval", seconds=PRUNE_SECONDS)
         for what in self._duties:
             self._scheduler.add_job(self.do_duties, "interval", [what], seconds=TICK_SECONDS)
         self._scheduler.start()
@@ -65,7 +70,7 @@ class Ticker:
 
     def tick(self) -> None:
         with _duty("follow the configuration file"):
-            self._config.follow_file()
+            self._config.follow_files()
         downtime = None
         with _duty("renew the lease"), self._database.write() as tx:
             downtime = self._lease.claim(tx)
@@ -89,6 +94,11 @@ class Ticker:
                 with _duty(what):
                     self._duties[what](project_id)
 
+    def prune(self) -> None:
+        if self._downtime:
+            with _duty("remove old data"):
+                _work_off(self._pruner.prune, 0.9 * PRUNE_SECONDS)
+
     def check_windows(self) -> None:
         downtime = self._downtime
         if downtime is None:
@@ -100,8 +110,8 @@ class Ticker:
                 self._windows.check(project_id, self._config.of(project_id), downtime)
 
 
-def _work_off(step: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _BACKLOG_SECONDS
+def _work_off(step: Callable[[], bool], seconds: float = _BACKLOG_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
     while step() and time.monotonic() < deadline:
         pass
 

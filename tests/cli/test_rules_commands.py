@@ -4,10 +4,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from keelwatch.cli import app
-from tests.support.client import ADMIN_TOKEN
+from tests.support.commands import at, keelwatch
 from tests.support.events import THREE_RULES, finished, loop, one_rule
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -16,12 +14,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def keelwatch(*words, **variables):
-    return CliRunner().invoke(
-        app, [str(word) for word in words], env=variables, catch_exceptions=False
-    )
 
 
 def check(text):
@@ -171,7 +163,5 @@ def test_backtest_sends_the_rules_of_a_file_and_none_of_its_secrets(watch):
     Path("new.yaml").write_text(
         one_rule("steps > 3", action="kill_agent") + "channels: {a: {url: '${NOT_SET_HERE}'}}"
     )
-    result = keelwatch(
-        "rules", "backtest", "new.yaml", KEELWATCH_URL=watch.url, KEELWATCH_TOKEN=ADMIN_TOKEN
-    )
+    result = keelwatch("rules", "backtest", "new.yaml", **at(watch))
     assert "1 run would have been killed, of which 1 went on to complete (r)." in result.output

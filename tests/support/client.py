@@ -6,9 +6,9 @@ ADMIN_TOKEN = "test-admin-token"
 
 
 class Client:
-    def connect(self, url):
+    def connect(self, url, token=ADMIN_TOKEN):
         self.url = url
-        headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
+        headers = {"authorization": f"Bearer {token}"}
         self.http = httpx.Client(
             base_url=url, headers=headers, timeout=60, trust_env=False, verify=False
         )
@@ -44,6 +44,12 @@ class Client:
 
     def summary(self, **params):
         return self.get("/v1/summary", **params)
+
+    def using(self, token):
+        """The same server, as the holder of another token."""
+        other = Client()
+        other.connect(self.url, token)
+        return other
 
     def token(self, role):
         return self.post("/v1/tokens", {"name": f"a {role}", "role": role})["token"]

@@ -78,6 +78,12 @@ class Harness(Client):
         self.server.ticker.do_duties()
         self.deliver()
 
+    def prune(self):
+        self.server.ticker.prune()
+
+    def new_project(self, name):
+        return self.using(self.server.projects.new_admin_token(name, "a test"))
+
     def deliver(self):
         self.server.sender.drain()
 

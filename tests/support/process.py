@@ -11,10 +11,10 @@ KEELWATCH = [sys.executable, "-m", "keelwatch"]
 
 
 class ServerProcess(Client):
-    def __init__(self, folder, config=None, **variables):
+    def __init__(self, folder, config=None, flags=(), **variables):
         self.data_dir = folder / "data"
         self.config_file = folder / "keelwatch.yaml"
-        self._command = [*KEELWATCH, "serve", "--port", "0"]
+        self._command = [*KEELWATCH, "serve", "--port", "0", *flags]
         if config is not None:
             self.config_file.write_text(config)
             self._command += ["--config", str(self.config_file)]

@@ -16,7 +16,21 @@ SESSION_COOKIE = "keelwatch_session"
 SIGN_IN_PATH = "/ui/sign-in"
 # These check a signature instead of a token.
 CALLBACK_PATHS = ("/v1/callbacks/pagerduty", "/v1/callbacks/slack")
-OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", *CALLBACK_PATHS, SIGN_IN_PATH})
+# Flagger cannot send headers, so these check a token in the body.
+FLAGGER_PATHS = ("/v1/callbacks/flagger/promotion", "/v1/callbacks/flagger/rollback")
+SSO_START_PATH, SSO_CALLBACK_PATH = "/sso/start", "/sso/callback"
+OPEN_PATHS = frozenset(
+    {
+        SSO_START_PATH,
+        SSO_CALLBACK_PATH,
+        "/",
+        "/healthz",
+        "/readyz",
+        *CALLBACK_PATHS,
+        *FLAGGER_PATHS,
+        SIGN_IN_PATH,
+    }
+)
 
 
 class Gate:

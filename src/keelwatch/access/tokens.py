@@ -67,22 +67,6 @@ def add_token(
     return token
 
 
-def add_session(
-    tx: Transaction,
-    project_id: int,
-    name: str,
-    role: str,
-    lifetime: float,
-    parent_id: int | None = None,
-) -> str:
-    tx.exec(delete(Token).where(col(Token.is_session), col(Token.expires_at) < tx.now))
-    secret = new_secret()
-    add_token(
-        tx, project_id, name, role, secret, lifetime=lifetime, is_session=True, parent_id=parent_id
-    )
-    return secret
-
-
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -133,12 +117,24 @@ class Tokens:
 
     def open_session(self, caller: Caller, lifetime: float) -> str:
         """A secret with the caller's rights, that ends no later than the token behind it."""
+        secret = new_secret()
         with self._database.write() as tx:
+            tx.exec(delete(Token).where(col(Token.is_session), col(Token.expires_at) < tx.now))
             token = tx.get_one(Token, caller.token_id)
             parent = tx.get_one(Token, token.parent_id or token.id)
             if parent.expires_at is not None:
                 lifetime = min(lifetime, parent.expires_at - tx.now)
-            return add_session(tx, parent.project_id, parent.name, parent.role, lifetime, parent.id)
+            add_token(
+                tx,
+                parent.project_id,
+                parent.name,
+                parent.role,
+                secret,
+                lifetime=lifetime,
+                is_session=True,
+                parent_id=parent.id,
+            )
+        return secret
 
     def close_session(self, secret: str) -> None:
         with self._database.write() as tx:

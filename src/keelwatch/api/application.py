@@ -13,6 +13,7 @@ from fastapi_offline import FastAPIOffline
 from keelwatch import __version__
 from keelwatch.api.errors import RequestError, unavailable
 from keelwatch.store.database import StoreUnavailableError
+from keelwatch.store.encryption import BadKeyError
 
 _DESCRIPTION = """Incident management and observability for AI agents.
 
@@ -62,5 +63,9 @@ def create_api(
     @api.exception_handler(StoreUnavailableError)
     async def postpone(_: Request, error: StoreUnavailableError) -> JSONResponse:
         return unavailable(error)
+
+    @api.exception_handler(BadKeyError)
+    async def lack_key(_: Request, error: BadKeyError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 409)
 
     return api

@@ -8,7 +8,7 @@ from operator import attrgetter
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell, Place, Series, total
 from keelwatch.metrics.contribution import Contribution
-from keelwatch.metrics.windows import Group
+from keelwatch.metrics.windows import Group, Regression
 from keelwatch.rules.rule import MAX_WINDOW_RUNS
 from keelwatch.store.duties import Downtime
 
@@ -146,6 +146,10 @@ class MemoryWindows:
         self, series: Series, slice_name: str, group: Group, older: float, newer: float
     ) -> Mapping[str, Cell]:
         return self._timelines[series, slice_name].sums(self.now, older, newer)[group]
+
+    def regressions(self, group: Group) -> Mapping[str, Regression]:
+        """Verdicts on releases are not replayed."""
+        return {}
 
     def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
         return self._ended[slice_name, group].runs[: -limit - 1 : -1]

@@ -24,11 +24,9 @@ DEFAULT_PERIOD = 86400.0
 
 
 class Configuration(Protocol):
-    @property
-    def problem(self) -> str | None: ...
+    def problem(self, project_id: int) -> str | None: ...
 
-    @property
-    def loaded_at(self) -> float: ...
+    def loaded_at(self, project_id: int) -> float: ...
 
     def of(self, project_id: int) -> Rulebook: ...
 
@@ -107,8 +105,8 @@ class RuleStates:
             {
                 "items": items,
                 "built_in": "incidents" not in rulebook.model_fields_set,
-                "loaded_at": self._configuration.loaded_at,
-                "problem": self._configuration.problem,
+                "loaded_at": self._configuration.loaded_at(project_id),
+                "problem": self._configuration.problem(project_id),
             }
         )
 

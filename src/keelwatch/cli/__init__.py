@@ -5,13 +5,21 @@ from typing import Annotated
 import typer
 
 from keelwatch import __version__
-from keelwatch.cli import oncall, rules, serve
+from keelwatch.cli import admin, demo, evaluation, oncall, releases, rules, serve, store
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(demo.demo)
 app.command()(rules.init)
 app.add_typer(rules.app, name="rules")
 oncall.add_to(app)
+app.add_typer(releases.app, name="releases")
+evaluation.add_to(app)
+app.add_typer(admin.tokens, name="tokens")
+app.add_typer(admin.audit, name="audit")
+app.command()(admin.erase)
+app.add_typer(store.projects, name="projects")
+app.add_typer(store.app, name="store")
 
 
 def _show_version(asked: bool) -> None:

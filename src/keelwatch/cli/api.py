@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from keelwatch.cli.output import fail
@@ -36,27 +37,16 @@ class Api:
             fail(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}", failure_code)
 
     def request(self, method: str, path: str, **options: Any) -> "httpx.Response":
-        import httpx
-
-        try:
-            reply = self.http.request(method, path, **options)
-        except httpx.TransportError as error:
-            fail(
-                f"Cannot reach Keelwatch at {self.url} (KEELWATCH_URL): {error}", self._failure_code
-            )
-        if not reply.is_success:
-            is_ours = reply.headers.get("content-type") == "application/json"
-            detail = reply.json().get("detail") if is_ours else None
-            fail(
-                f"Keelwatch answered {reply.status_code}: {detail or reply.reason_phrase}",
-                self._failure_code,
-            )
-        return reply
+        with self._reaching():
+            return self._checked(self.http.request(method, path, **options))
 
     def get(self, path: str, **params: Any) -> Any:
         """Parameters that are None are left out."""
-        given = {name: value for name, value in params.items() if value is not None}
-        return self.request("GET", path, params=given).json()
+        return self.request("GET", path, params=_given(params)).json()
+
+    def stream(self, path: str, **params: Any) -> Iterator[bytes]:
+        with self._reaching(), self.http.stream("GET", path, params=_given(params)) as reply:
+            yield from self._checked(reply).iter_bytes()
 
     def post(self, path: str, body: Any = None) -> Any:
         return self.request("POST", path, json=body).json()
@@ -70,3 +60,26 @@ class Api:
             most = None if most is None else most - len(page["items"])
             if not (cursor := page["next"]):
                 return
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        import httpx
+
+        try:
+            yield
+        except httpx.TransportError as error:
+            fail(
+                f"Cannot reach Keelwatch at {self.url} (KEELWATCH_URL): {error}", self._failure_code
+            )
+
+    def _checked(self, reply: "httpx.Response") -> "httpx.Response":
+        if not reply.is_success:
+            reply.read()
+            is_ours = reply.headers.get("content-type") == "application/json"
+            detail = (reply.json().get("detail") if is_ours else None) or reply.reason_phrase
+            fail(f"Keelwatch answered {reply.status_code}: {detail}", self._failure_code)
+        return reply
+
+
+def _given(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if value is not None}

@@ -1,9 +1,12 @@
 """What start-up prints: exactly what to open, and what to paste."""
 
+import logging
 import shlex
 
 from keelwatch import __version__
 from keelwatch.server import Server
+
+log = logging.getLogger(__name__)
 
 _LINK_LIFETIME = 3600.0
 _FIRST_EVENT = (
@@ -11,9 +14,20 @@ _FIRST_EVENT = (
 )
 
 
+def greet(server: Server) -> None:
+    if server.settings.log_format == "text":
+        print(greeting(server), flush=True)
+        return
+    # A structured log is shipped elsewhere, so it gets no secret.
+    kept_in = server.first_tokens.admin_file or "KEELWATCH_ADMIN_TOKEN"
+    log.info(
+        "Keelwatch %s is ready at %s (admin token: %s)", __version__, server.links.base, kept_in
+    )
+
+
 def greeting(server: Server) -> str:
     config, tokens, base = server.config, server.first_tokens, server.links.base
-    rules = config.of(0)
+    rules = config.main
     source = f"from {config.path}" if "incidents" in rules.model_fields_set else "built in"
     channels = ", ".join(rules.channels) or "none, so incidents show only on the board"
     lines = [

@@ -3,25 +3,44 @@
 import asyncio
 import errno
 import gc
-import logging
 import signal
 import socket
+import sqlite3
+import ssl
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import uvicorn
 from pydantic import ValidationError
 from sqlalchemy.exc import DatabaseError
 
+from keelwatch.cli import logs
 from keelwatch.cli.output import fail
 from keelwatch.config import Settings
 from keelwatch.rules.yaml_file import FileError
 from keelwatch.server import Server
+from keelwatch.store.copying import CopyError
 from keelwatch.store.database import StoreUnavailableError
+from keelwatch.store.encryption import BadKeyError
+from keelwatch.store.engines import MissingDriverError
 from keelwatch.store.migrate import UnknownSchemaError
+
+
+class Tls(NamedTuple):
+    certificate: Path
+    key: Path | None
+
+    @classmethod
+    def checked(cls, certificate: Path, key: Path | None) -> "Tls":
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            fail(f"Cannot use {certificate} as a PEM chain with its key: {error.strerror}")
+        return cls(certificate, key)
 
 
 def read_settings() -> Settings:
@@ -48,25 +67,46 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def address_of(listener: socket.socket) -> str:
+def address_of(listener: socket.socket, tls: Tls | None = None) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+@contextmanager
+def store_errors(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (FileError, BadKeyError, CopyError, MissingDriverError) as error:
+        fail(str(error))
+    except (
+        OSError,
+        sqlite3.Error,
+        StoreUnavailableError,
+        UnknownSchemaError,
+        DatabaseError,
+    ) as error:
+        cause = error.orig if isinstance(error, DatabaseError) else error
+        where = "at KEELWATCH_DATABASE_URL" if settings.database_url else f"in {settings.data_dir}"
+        fail(f"Cannot use the store {where}: {cause}")
 
 
 def build(settings: Settings, config_file: Path | None, address: str) -> Server:
-    try:
+    with store_errors(settings):
         return Server(settings, config_file, address)
-    except FileError as error:
-        fail(str(error))
-    except (OSError, StoreUnavailableError, UnknownSchemaError, DatabaseError) as error:
-        cause = error.orig if isinstance(error, DatabaseError) else error
-        fail(f"Cannot open the store in {settings.data_dir} (KEELWATCH_DATA_DIR): {cause}")
 
 
-def run(server: Server, listener: socket.socket, on_ready: Callable[[], object]) -> None:
+def run_worker(
+    config_file: Path | None, address: str, listener: socket.socket, tls: Tls | None
+) -> None:
+    run(build(read_settings(), config_file, address), listener, lambda: None, tls)
+
+
+def run(
+    server: Server, listener: socket.socket, on_ready: Callable[[], object], tls: Tls | None = None
+) -> None:
     """Serve until SIGINT or SIGTERM, and finish what was accepted before returning."""
-    _set_up_logging()
+    logs.set_up(server.settings.log_format)
     _tune_interpreter()
     if hasattr(signal, "SIGHUP"):
         signal.signal(
@@ -88,18 +128,13 @@ def run(server: Server, listener: socket.socket, on_ready: Callable[[], object])
         log_config=None,
         access_log=False,
         server_header=False,
+        ssl_certfile=tls.certificate if tls else None,
+        ssl_keyfile=tls.key if tls else None,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
     )
     with suppress(KeyboardInterrupt):
         Host(config).run([listener])
-
-
-def _set_up_logging() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("keelwatch").setLevel(logging.INFO)
-    # It warns whenever a tick is still running when the next is due, which is by design.
-    logging.getLogger("apscheduler").setLevel(logging.ERROR)
 
 
 def _tune_interpreter() -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sqlalchemy import bindparam, select
 from sqlmodel import col
@@ -11,10 +12,11 @@ from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell, Series, total
 from keelwatch.metrics.contribution import Contribution, decode_contribution
 from keelwatch.metrics.reader import RollupReader, Scope
-from keelwatch.metrics.windows import Group
+from keelwatch.metrics.windows import Group, Regression
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.duties import Downtime
+from keelwatch.store.tables.releases import Release
 from keelwatch.store.tables.runs import RunRow
 
 # A service that has sent nothing for this long is taken to be retired.
@@ -23,6 +25,17 @@ REMEMBERED_FOR = 30 * 86400.0
 _SLICE_SEARCH = 5000
 # A change is stamped when its transaction begins, and may be seen only this much later.
 _SETTLING = 30.0
+_REGRESSIONS = select(
+    col(Release.service),
+    col(Release.environment),
+    col(Release.name),
+    col(Release.regressed_at),
+    col(Release.finding),
+).where(
+    col(Release.project_id) == bindparam("project"),
+    col(Release.regressed_at) > bindparam("since"),
+    col(Release.recovered_at).is_(None),
+)
 _LAST_RUNS = (
     select(col(RunRow.counted))
     .where(
@@ -77,6 +90,18 @@ class StoredWindows:
                 series, Scope(slice=slice_name, origins=("live",)), *key[2:]
             )
         return self._periods[key][group]
+
+    def regressions(self, group: Group) -> Mapping[str, Regression]:
+        return self._regressions[group]
+
+    @cached_property
+    def _regressions(self) -> dict[Group, dict[str, Regression]]:
+        found: dict[Group, dict[str, Regression]] = defaultdict(dict)
+        since = self._tx.now - REMEMBERED_FOR
+        rows = bulk.fetch(self._tx, _REGRESSIONS, project=self._project_id, since=since)
+        for service, environment, name, regressed_at, finding in rows:
+            found[Group(service, environment)][name] = Regression(regressed_at, finding)
+        return found
 
     def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
         return self._last_runs(slice_name, group, limit).runs[:limit]

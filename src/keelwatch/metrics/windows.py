@@ -15,7 +15,7 @@ from keelwatch.rules.firing import Firing
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.syntax import Signal
 from keelwatch.rules.window_judge import Change, Watch, advance
-from keelwatch.rules.window_signals import PERCENTILES, WINDOW_SIGNALS
+from keelwatch.rules.window_signals import PERCENTILES, RELEASE_REGRESSED, WINDOW_SIGNALS
 from keelwatch.store.duties import Downtime
 
 LONGEST_STREAK = 200
@@ -25,6 +25,11 @@ DEFAULT_BASELINE = 86400.0
 class Group(NamedTuple):
     service: str
     environment: str
+
+
+class Regression(NamedTuple):
+    since: float
+    finding: str
 
 
 class Source(Protocol):
@@ -39,6 +44,9 @@ class Source(Protocol):
         self, series: Series, slice_name: str, group: Group, older: float, newer: float
     ) -> Mapping[str, Cell]:
         """By tool, model or score. A period that ends now also takes in clocks slightly ahead."""
+
+    def regressions(self, group: Group) -> Mapping[str, Regression]:
+        """By name, the releases that regressed and that the service has not recovered from."""
 
     def last_runs(self, slice_name: str, group: Group, limit: int) -> Sequence[Contribution]:
         """The latest ended top-level runs, newest first."""
@@ -105,6 +113,8 @@ class WindowRule:
             if per_tool:
                 tools = source.cells("tool", self._slice, group, self.rule.window.seconds, 0)
                 yield from ((group, tool) for tool in tools if match.covers_tool(tool))
+            elif self.rule.condition.is_about_a_release:
+                yield from ((group, release) for release in source.regressions(group))
             else:
                 yield group, ""
 
@@ -132,6 +142,8 @@ class WindowRule:
         cause = condition.describe(values)
         if condition.sources != {"events"}:
             cause += f" over the last {self.rule.window}"
+        if condition.is_about_a_release and values[RELEASE_REGRESSED]:
+            cause = subject.source.regressions(subject.group)[subject.tool].finding
         return Firing(
             name=self.name,
             rule=self.rule,
@@ -147,6 +159,7 @@ class WindowRule:
     def _reader(self, signal: Signal) -> Reader:
         inner = measured(signal)
         special = {
+            RELEASE_REGRESSED: self._release_regressed,
             "silent_for": self._silent_for,
             "failed_in_a_row": self._failed_in_a_row,
             "streak_chance": self._streak_chance,
@@ -214,6 +227,15 @@ class WindowRule:
     def _last_runs(self, subject: _Subject, limit: int) -> Sequence[Contribution]:
         runs = subject.source.last_runs(self._slice, subject.group, limit)
         return [run for run in runs if run.at > subject.fresh_from] if subject.fresh_from else runs
+
+    def _release_regressed(self, subject: _Subject, now: float) -> bool | None:
+        regression = subject.source.regressions(subject.group).get(subject.tool)
+        if regression is None:
+            return False
+        heard = subject.source.last_heard(self._slice).get(subject.group, 0.0)
+        # A person who resolved the incident has accepted this regression.
+        is_news = regression.since > subject.fresh_from
+        return True if is_news and now - heard <= self.rule.window.seconds else None
 
     def _silent_for(self, subject: _Subject, now: float) -> float | None:
         heard = subject.source.last_heard(self._slice).get(subject.group)

@@ -10,6 +10,7 @@ from keelwatch.rules.spelling import suggest
 
 KILL = "kill_agent"
 ESCALATE = "escalate_to_human"
+ROLLBACK_RELEASE = "rollback_release"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ ACTIONS = {
     "switch_model": ActionKind("Carry on with the named model", "text"),
     "compact_memory": ActionKind("Summarise the oldest messages"),
     "pause_for_approval": ActionKind("Wait for an operator's decision"),
+    ROLLBACK_RELEASE: ActionKind("Deploy the last good release, once an operator has confirmed it"),
     ESCALATE: ActionKind("Notify every channel, and stay open until a person acknowledges"),
 }
 

@@ -1,4 +1,4 @@
-"""The part of the configuration that an agent enforces itself, and the only part that it is sent."""
+"""The part of the configuration that an agent enforces itself, and all that it is sent."""
 
 import os
 import re
@@ -6,54 +6,33 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import model_validator
 
 from keelwatch.rules import yaml_file
-from keelwatch.rules.actions import Action
-from keelwatch.rules.argument_test import ArgumentTest
-from keelwatch.rules.condition import Condition
 from keelwatch.rules.constraints import ConstraintSettings
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.window_signals import WINDOW_SIGNALS
 
-_SECTIONS = ("incidents", "polling", "tools", "constraints")
+_SECTIONS = ("incidents", "polling", "tools", "prices", "constraints")
 # Only the server uses these, and they may hold internal links.
-_FOR_PEOPLE = ("summary", "runbook", "resolve_after")
+_FOR_PEOPLE = ("summary", "runbook", "resolve_after", "inhibited_by")
 _VARIABLE_WITHOUT_DEFAULT = re.compile(r"\$\{(\w+)\}")
 _WORD_OUTSIDE_QUOTES = re.compile(r""""[^"]*"|'[^']*'|(\w+)""")
 
 
 class AgentPolicy(Rulebook, ConstraintSettings):
     def for_agents(self, service: str, environment: str) -> dict[str, Any]:
-        """A document for `model_validate`, with what binds this service and nothing else."""
-        rules, constraints = (
-            {name: e for name, e in entries.items() if e.match.covers_service(service, environment)}
-            for entries in (self.run_rules, self.constraints)
-        )
-        parts = (rules, self.polling, self.tools, constraints)
-        return dict(zip(_SECTIONS, map(_as_written, parts), strict=True))
-
-
-def _as_written(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return {
-            field.alias or name: _as_written(getattr(value, name))
-            for name, field in type(value).model_fields.items()
-            if name in value.model_fields_set and name not in _FOR_PEOPLE
-        }
-    if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return [_as_written(item) for item in value]
-    if isinstance(value, Condition | ArgumentTest):
-        return value.text
-    if isinstance(value, Action):
-        return value.name if value.argument is None else f"{value.name}({_quoted(value.argument)})"
-    return f"{value:f}s" if isinstance(value, float) else value
-
-
-def _quoted(text: str) -> str:
-    return f"'{text}'" if '"' in text else f'"{text}"'
+        """A document for `yaml_file.from_document`: what binds this service, and nothing else."""
+        written = self.as_written() | {"constraints": self._constraints_as_written}
+        document = {name: written[name] for name in _SECTIONS if written.get(name) is not None}
+        for section, entries in (("incidents", self.run_rules), ("constraints", self.constraints)):
+            if section in document:
+                document[section] = {
+                    name: _own_part(document[section][name])
+                    for name, entry in entries.items()
+                    if entry.match.covers_service(service, environment)
+                }
+        return document
 
 
 class _AgentsShare(AgentPolicy):
@@ -66,7 +45,7 @@ class _AgentsShare(AgentPolicy):
             return document
         # A near miss stays, to be refused: a misspelt `constraints` must not switch them off.
         kept = {
-            k: v for k, v in document.items() if get_close_matches(k.lower(), _SECTIONS, 1, 0.8)
+            k: v for k, v in document.items() if get_close_matches(k.lower(), _SECTIONS, 1, 0.85)
         }
         for key, rules in kept.items():
             if key.lower() == "incidents" and isinstance(rules, dict):
@@ -96,7 +75,7 @@ def load_for_agent(path: Path) -> AgentPolicy:
     }
     variables = {**os.environ, **{name: found[0] for name, found in unset.items()}}
     policy = yaml_file.load(text, _AgentsShare, name=str(path), variables=variables)
-    in_force = str(_as_written(policy))
+    in_force = repr(policy)
     problems = [
         yaml_file.Problem(
             text.count("\n", 0, found.start()) + 1,

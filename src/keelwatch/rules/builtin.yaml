@@ -87,6 +87,13 @@ incidents:
     severity: major
     summary: "Task completion of {service} fell to {value}"
 
+  # The rollback waits for an operator, and needs `rollback` in a `releases` section.
+  release_regression:
+    condition: "release_regressed"
+    severity: critical
+    action: rollback_release
+    summary: "Release {release} of {service} is worse than its baseline"
+
 # Calls that are meant to repeat are not a loop, for up to `budget` at a stretch.
 # polling:
 #   - tool: get_build_status

@@ -6,7 +6,12 @@ from keelwatch.rules.run_signals import RUN_SIGNALS, RunSignal
 from keelwatch.rules.spelling import suggest
 from keelwatch.rules.syntax import Binary, ConditionError, Constant, Node, Signal, Unary
 from keelwatch.rules.units import Kind
-from keelwatch.rules.window_signals import LOOKBACKS, WINDOW_SIGNALS, WindowSignal
+from keelwatch.rules.window_signals import (
+    LOOKBACKS,
+    RELEASE_REGRESSED,
+    WINDOW_SIGNALS,
+    WindowSignal,
+)
 
 MAX_LOOKBACK = 90 * 86400
 
@@ -58,6 +63,13 @@ def problems_in(root: Node) -> list[ConditionError]:
             "Write two rules, or define a rate"
         )
         problems.append(ConditionError(message, max(of_run[0].offset, of_window[0].offset)))
+    elif any(signal.name == RELEASE_REGRESSED for signal in of_window) and (
+        of_tool := [signal for signal in of_window if measured(signal).name.startswith("tool_")]
+    ):
+        message = (
+            f"{of_tool[0]} is about a tool and {RELEASE_REGRESSED} about a release. Write two rules"
+        )
+        problems.append(ConditionError(message, of_tool[0].offset))
     elif not of_run and not of_window:
         problems.append(ConditionError("the condition reads no signal, so it can never change"))
     _check_truth(root, problems)
@@ -101,7 +113,7 @@ def _misused_lookback(signal: Signal) -> ConditionError | None:
         example = f"{signal.name}(task_completion_rate, 1d)"
         message = f"{signal.name} takes a window signal and a length of time up to 90d: {example}"
         return ConditionError(message, signal.offset)
-    if inner.name in ("silent_for", "failed_in_a_row", "streak_chance"):
+    if inner.name in ("silent_for", "failed_in_a_row", "streak_chance", RELEASE_REGRESSED):
         return ConditionError(f"{inner.name} is only known for the present", inner.offset)
     return None
 

@@ -9,7 +9,7 @@ from keelwatch.rules.checker import definition, measured, problems_in, signals_i
 from keelwatch.rules.run_signals import RUN_SIGNALS
 from keelwatch.rules.syntax import Binary, ConditionError, Constant, Node, Signal, Unary, parse
 from keelwatch.rules.units import format_value
-from keelwatch.rules.window_signals import WINDOW_SIGNALS
+from keelwatch.rules.window_signals import RELEASE_REGRESSED, WINDOW_SIGNALS
 
 # Reads a value from a subject (a run, or a window of a service) at a moment. None is unknown.
 Reader: TypeAlias = Callable[[Any, float], Any]
@@ -61,6 +61,10 @@ class Condition:
     @property
     def is_about_a_run(self) -> bool:
         return self.signals[0].name in RUN_SIGNALS
+
+    @property
+    def is_about_a_release(self) -> bool:
+        return any(signal.name == RELEASE_REGRESSED for signal in self.signals)
 
     @property
     def sources(self) -> set[str]:

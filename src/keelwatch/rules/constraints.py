@@ -1,10 +1,16 @@
 """What an agent may do, as it is written under `constraints:`. The SDK checks it before a call."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from keelwatch.rules.argument_test import ArgumentTest
 from keelwatch.rules.rule import Match
@@ -19,10 +25,6 @@ def _test(value: Any) -> ArgumentTest:
 
 
 _TestText = Annotated[ArgumentTest, PlainValidator(_test), WithJsonSchema({"type": "string"})]
-
-
-def is_listed(tool: str, patterns: Iterable[str]) -> bool:
-    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)
 
 
 class Constraint(Section):
@@ -75,3 +77,14 @@ class Constraint(Section):
 class ConstraintSettings(Section):
     constraints: dict[Name, Constraint] = Field(default_factory=dict)
     """What agents that use the SDK may do, by name. A call must pass all of them."""
+
+    _constraints_as_written: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keeps_their_text(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        settings = validate(data)
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if key.lower() == "constraints":
+                settings._constraints_as_written = value or {}
+        return settings

@@ -16,7 +16,7 @@ class Firing:
     at: float
     service: str
     environment: str
-    # The tool, for a rule that is about one: each then has an incident of its own.
+    # The tool or release, for a rule that is about one: each then has an incident of its own.
     subject: str = ""
     values: dict[str, Any]
     # The cause in words, made of names and numbers only: it is sent to outside services.
@@ -37,6 +37,7 @@ class Firing:
             "service": self.service,
             "environment": self.environment,
             "tool": self.subject or self.tool or "a tool",
+            "release": self.subject or "a release",
             "value": format_value(self.values[str(first)], definition(first).kind),
         }
         return PLACEHOLDER.sub(lambda found: words[found[1]], self.rule.summary)

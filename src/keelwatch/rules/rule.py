@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, field_validator
 
-from keelwatch.rules.actions import ACTIONS, ESCALATE, Action, parse_actions
+from keelwatch.rules.actions import ACTIONS, ESCALATE, ROLLBACK_RELEASE, Action, parse_actions
 from keelwatch.rules.checker import measured
 from keelwatch.rules.condition import Condition, InvalidConditionError
 from keelwatch.rules.sections import AnyCase, Duration, OneOrMore, Section, Severity
@@ -26,7 +26,7 @@ RUN_INCIDENT_QUIET_PERIOD = 15 * 60.0
 WINDOW_INCIDENT_NO_DATA_PERIOD = 3600.0
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_PLAIN_PLACEHOLDERS = ("service", "environment", "tool", "value")
+_PLAIN_PLACEHOLDERS = ("service", "environment", "tool", "release", "value")
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Rule(Section):
     resolve_after: Duration | None = None
     """The incident closes after this long with no firing (run rules) or data (window rules)."""
     summary: str | None = Field(default=None, max_length=500)
-    """The incident's title. It may use {service}, {environment}, {tool} and {value}."""
+    """The incident's title. It may use {service}, {environment}, {tool}, {release} and {value}."""
     runbook: str | None = Field(default=None, max_length=2000)
     """A link or a note for whoever is paged."""
     max_actions_per_run: int = Field(default=3, ge=1)
@@ -179,6 +179,9 @@ class Rule(Section):
                 f"{drastic[0]} acts on one run, but this condition is about a window of runs. "
                 "Use a run signal, or an action such as escalate_to_human"
             )
+        condition = info.data.get("condition")
+        if Action(ROLLBACK_RELEASE) in actions and condition and not condition.is_about_a_release:
+            raise ValueError(f"{ROLLBACK_RELEASE} needs release_regressed in the condition")
         return actions
 
     @field_validator("window", "min_samples")
@@ -239,7 +242,7 @@ class Rule(Section):
     @property
     def agent_actions(self) -> tuple[Action, ...]:
         """The actions that the agent itself has to carry out."""
-        return tuple(action for action in self.action if action.name != ESCALATE)
+        return tuple(a for a in self.action if a.name not in (ESCALATE, ROLLBACK_RELEASE))
 
     @property
     def closes_after(self) -> float:

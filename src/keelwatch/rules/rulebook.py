@@ -161,10 +161,18 @@ class Rulebook(Section):
         )
 
 
+def builtin_as_written() -> dict[str, Any]:
+    return _builtin().as_written()
+
+
 def builtin_text() -> str:
     return files("keelwatch.rules").joinpath("builtin.yaml").read_text(encoding="utf-8")
 
 
 @cache
+def _builtin() -> Rulebook:
+    return yaml_file.load(builtin_text(), Rulebook, name="builtin.yaml")
+
+
 def builtin_rules() -> dict[str, Rule]:
-    return yaml_file.load(builtin_text(), Rulebook, name="builtin.yaml").incidents
+    return _builtin().incidents

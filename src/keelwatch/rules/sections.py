@@ -44,13 +44,14 @@ def _duration(value: Any) -> float:
 
 
 AnyCase = BeforeValidator(_lower)
+Listed = BeforeValidator(_listed)
 Severity = Annotated[SeverityName, AnyCase]
 Duration = Annotated[
     float, PlainValidator(_duration), WithJsonSchema({"type": "string", "examples": ["30s", "5m"]})
 ]
 OneOrMore = Annotated[
     tuple[str, ...],
-    BeforeValidator(_listed),
+    Listed,
     WithJsonSchema({"type": ["string", "number", "boolean", "array"]}),
 ]
 

@@ -7,6 +7,8 @@ from keelwatch.rules.run_signals import Need
 from keelwatch.rules.units import Kind
 
 PERCENTILES = (50, 90, 95, 99)
+# Checked for each release, as tool signals are for each tool.
+RELEASE_REGRESSED = "release_regressed"
 
 # These take another signal, and read it over an earlier period.
 LOOKBACKS = {
@@ -71,6 +73,9 @@ WINDOW_SIGNALS: dict[str, WindowSignal] = {
     ),
     "mean_score": WindowSignal(
         Kind.NUMBER, "The mean of the scores of that name", "score", Kind.TEXT, "scores"
+    ),
+    RELEASE_REGRESSED: WindowSignal(
+        Kind.TRUTH, "The release regressed, and the service has not recovered from it", "events"
     ),
     "silent_for": WindowSignal(
         Kind.DURATION, "Time since the service's last event", "events", is_total=True

@@ -99,7 +99,8 @@ def _for_postgres(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str
         if kinds:
             arrays[name] = f"%b::{_POSTGRES_TYPES[kinds.pop()]}[]"
             values.append(list(column))
-    source = f"SELECT {', '.join(selected)} FROM unnest({', '.join(arrays.values())}) AS u({', '.join(arrays)})"
+    unnested = f"unnest({', '.join(arrays.values())}) AS u({', '.join(arrays)})"
+    source = f"SELECT {', '.join(selected)} FROM {unnested}"
     yield re.sub(r"VALUES \{rows\}|\{list\}", source, sql.replace("?", "%s")), values
 
 

@@ -1,5 +1,6 @@
 """Transactions, the same on SQLite and on PostgreSQL."""
 
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from keelwatch.store import engines
 Clock: TypeAlias = Callable[[], float]
 
 _LOCK_WAIT = 30.0
+_PAGES_AT_ONCE = 512
+_FREE_PAGES = "SELECT * FROM pragma_page_count, pragma_freelist_count"
 _TURN = "SELECT pg_advisory_xact_lock(1801807212)"  # The letters of "keel".
 _DEADLOCK, _DUPLICATE_KEY, _READ_ONLY = "40P01", "23505", "25006"
 
@@ -97,11 +100,33 @@ class Database:
         with self._transaction(self._readers, writes=False) as tx:
             yield tx
 
-    @contextmanager
-    def outside_transaction(self) -> Iterator[Any]:
-        """The driver's own connection, for upkeep that cannot be part of a transaction."""
+    def give_back_space(self) -> bool:
+        """Shrink a SQLite file that is much emptier than it was. Returns whether to go on.
+
+        PostgreSQL reuses its free space, but keeps it.
+        """
+        if not isinstance(self.location, Path):
+            return False
+        with self.read() as tx:
+            pages, free = tx.connection().exec_driver_sql(_FREE_PAGES).one()
+        if free < max(pages // 10, _PAGES_AT_ONCE):
+            return False
+        self._outside_transaction(
+            f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); PRAGMA wal_checkpoint"
+        )
+        return True
+
+    def empty_log(self) -> None:
+        """Deleted rows are overwritten in SQLite's file, and until this they linger in its log."""
+        if isinstance(self.location, Path):
+            self._outside_transaction("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _outside_transaction(self, script: str) -> None:
         with self._one_sqlite_writer(), closing(self._writer.raw_connection()) as connection:
-            yield connection.driver_connection
+            try:
+                connection.executescript(script)
+            except sqlite3.OperationalError as error:
+                raise StoreUnavailableError(str(error)) from error
 
     @contextmanager
     def _one_sqlite_writer(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 from sqlalchemy import or_, update
-from sqlmodel import col
+from sqlmodel import col, select
 
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
@@ -55,3 +55,7 @@ class Lease:
     def release(self, tx: Transaction) -> None:
         mine = update(Duty).where(col(Duty.name) == self._name, col(Duty.holder) == self._holder)
         tx.exec(mine.values(leased_until=0))
+
+
+def is_anyone_on_duty(tx: Transaction) -> bool:
+    return tx.exec(select(Duty).where(Duty.leased_until > tx.now)).first() is not None

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from keelwatch.runs.content import restore_content
 from keelwatch.runs.events import Event
+from keelwatch.store import encryption
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Event).decode
@@ -32,6 +33,8 @@ def compress(contents: Sequence[bytes | None]) -> list[bytes | None]:
         return list(contents)
     frames = zstandard.ZstdCompressor(level=1).multi_compress_to_buffer(present)
     compressed = (frames[index].tobytes() for index in range(len(present)))
+    if keys := encryption.ciphers():
+        compressed = (encryption.seal(keys[0], frame) for frame in compressed)
     return [next(compressed) if content else None for content in contents]
 
 
@@ -39,9 +42,9 @@ def unpack(run_id: str, time: float, body: bytes, content: bytes | None = None) 
     event: Event = _decode(body)
     event.run_id, event.time = run_id, time
     if content:
-        restore_content(event, zstandard.decompress(content))
+        restore_content(event, zstandard.decompress(encryption.unseal(content)))
     return event
 
 
 def unpacked_size(content: bytes | None) -> int:
-    return zstandard.frame_content_size(content) if content else 0
+    return zstandard.frame_content_size(encryption.unseal(content)) if content else 0

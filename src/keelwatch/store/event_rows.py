@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlmodel import col, select
 
 from keelwatch.runs.events import Event
-from keelwatch.store import bulk
+from keelwatch.store import bulk, encryption
 from keelwatch.store.database import Transaction
 from keelwatch.store.event_format import unpack
 from keelwatch.store.tables.runs import EventRow
@@ -32,3 +32,11 @@ def without_content(tx: Transaction, run_key: int, run_id: str) -> list[Event]:
     """Every stored event of a run."""
     query = select(EventRow.time, EventRow.body).where(col(EventRow.run_key) == run_key)
     return [unpack(run_id, time, body) for time, body in tx.exec(query)]
+
+
+def check_encryption_keys(tx: Transaction) -> None:
+    """Without its key, a server would store new content in the clear and not read the old."""
+    encryption.ciphers()
+    for content in tx.exec(select(EventRow.content).order_by(col(EventRow.id).desc()).limit(200)):
+        if content:
+            encryption.unseal(content)

@@ -27,6 +27,11 @@ class RunRow(Table, table=True):
             for name in ("session_id", "parent_run_id")
         ),
         Index("ix_runs_newest_of_service", "project_id", "service", "started_at", "key"),
+        Index(
+            "ix_runs_of_release",
+            *("project_id", "service", "release", "environment", "origin", "parent_run_id"),
+            "started_at",
+        ),
         Index("ix_runs_last_ended", "project_id", "service", "environment", "ended_at"),
         partial_index("ix_runs_closed", "closed_at", where=text("closed_at IS NOT NULL")),
         partial_index("ix_runs_due", "check_at", where=text("check_at IS NOT NULL")),

@@ -1,0 +1,59 @@
+"""Keeps secrets, or all content, out of the store. Loops still show, in the digests."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+import msgspec
+
+from keelwatch.runs.events import Event, RuleFired
+from keelwatch.runs.masking import Masker, masker
+from keelwatch.store.event_format import pack_body
+
+WITHHELD = "[not stored]"
+# A code such as step_limit is kept even where content is not.
+_CODE = re.compile(r"[A-Za-z_]{1,40}")
+
+
+class Privacy(msgspec.Struct, frozen=True):
+    store: Literal["masked", "raw", "none"] = "masked"
+    patterns: tuple[str, ...] = ()
+
+
+class Packed(Protocol):
+    event: Event
+    body: bytes
+    content: bytes | None  # Not yet compressed.
+
+
+def protect(entries: Sequence[Packed], privacy: Privacy) -> None:
+    if privacy.store == "none":
+        for entry in entries:
+            _withhold(entry)
+    masks = masker(privacy.patterns, privacy.store != "raw")
+    everything = b"\n".join([part for e in entries for part in (e.body, e.content) if part])
+    if masks.might_change(everything):
+        for entry in entries:
+            _mask(entry, masks)
+
+
+def _withhold(entry: Packed) -> None:
+    event, field = entry.event, entry.event.text_field
+    entry.content = None
+    text = getattr(event, field) if field else None
+    if field and text and not _CODE.fullmatch(text) and not isinstance(event, RuleFired):
+        setattr(event, field, WITHHELD)
+        entry.body = pack_body(event)
+
+
+def _mask(entry: Packed, masks: Masker) -> None:
+    event, field = entry.event, entry.event.text_field
+    if entry.content:
+        entry.content = masks.mask_json(entry.content)
+    if not masks.might_change(entry.body):
+        return
+    if field and (text := getattr(event, field)):
+        setattr(event, field, masks.mask_text(text))
+    if event.labels:
+        event.labels = {name: masks.mask_field(name, value) for name, value in event.labels.items()}
+    entry.body = pack_body(event)

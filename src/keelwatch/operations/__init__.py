@@ -1,0 +1,1 @@
+"""Keeping a server healthy for years: retention, erasure, backups, audit and its own metrics."""

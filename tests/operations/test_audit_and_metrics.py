@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.commands import at, keelwatch
+from tests.support.events import THREE_RULES, call, event, finished, loop
+
+pytestmark = pytest.mark.storage
+
+
+def test_the_export_has_actions_rule_changes_and_each_calls_decision(start):
+    watch = start(THREE_RULES)
+    denied = event("tool_denied", tool="refund", reason="over $500")
+    watch.send([call(allowed_by="allow list"), denied, *loop("stuck")])
+    watch.using(watch.token("operator")).post("/v1/incidents/1/resolve")
+    watch.reconfigure(THREE_RULES.replace("> 10s", "> 20s"))
+    watch.tick()
+    watch.restart()
+
+    lines = [
+        json.loads(line) for line in keelwatch("audit", "export", **at(watch)).output.splitlines()
+    ]
+    actions = [
+        (line["actor"], line["action"], line["target"])
+        for line in lines
+        if line["kind"] == "action"
+    ]
+    assert actions[:2] == [
+        ("configuration file", "rules.change", "incidents.tool_timeout"),
+        ("a operator", "incident.resolve", "1"),
+    ]
+    decisions = [
+        (line["tool"], line["decision"], line["by"])
+        for line in lines
+        if line["kind"] == "tool_call"
+    ]
+    assert (
+        decisions
+        == [("lookup", "allowed", "allow list"), ("refund", "denied", "constraint")]
+        + [("lookup", "unchecked", None)] * 7
+    )
+
+
+def test_prometheus_gets_rates_and_health_and_no_rate_that_is_unknown(watch, receiver):
+    receiver.status = 500
+    name = 'a "quoted"\nname'
+    watch.send(
+        [finished("a", service=name), finished("b", "failed", service=name), *loop(), {"type": "?"}]
+    )
+    watch.advance(5)
+    families = text_string_to_metric_families(watch.http.get("/metrics").text)
+    samples = {
+        (s.name, *(value for _, value in sorted(s.labels.items()))): s.value
+        for f in families
+        for s in f.samples
+    }
+    expected = {
+        ("keelwatch_task_completion_rate", "default", name, "5m"): 0.5,
+        ("keelwatch_incidents", "critical", "open"): 1,
+        ("keelwatch_outbox_oldest_seconds", "ops"): 5,
+        ("keelwatch_events_total", "accepted"): 9,
+        ("keelwatch_events_total", "rejected"): 1,
+    }
+    assert {key: samples.get(key) for key in expected} == expected
+    assert not any(key[0] == "keelwatch_recovery_rate" for key in samples)
