@@ -2,51 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from pydantic import Field
-from sqlalchemy import func, tuple_
+from sqlalchemy import tuple_
 from sqlmodel import col, select
 
 from keelwatch.api.errors import NotFoundError
 from keelwatch.api.links import Links
-from keelwatch.api.queries import Filters, Page, Paging, cursor_at
+from keelwatch.api.queries import Page, Paging, cursor_at
 from keelwatch.api.times import rfc3339
+from keelwatch.history.search import RunQuery, find_runs
+from keelwatch.history.signals import SignalHistory, signal_history
+from keelwatch.history.trace import Trace, TraceQuery, trace_of
 from keelwatch.history.views import DirectiveView, FiringView, OpenCallView, RunDetail, RunView
+from keelwatch.rules.rulebook import Rulebook
 from keelwatch.runs.events import Event
-from keelwatch.runs.state import Origin, Outcome, Status
 from keelwatch.store import event_format
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.run_rows import decode_state
 from keelwatch.store.tables.directives import Directive
-from keelwatch.store.tables.incidents import IncidentRun
+from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import EventRow, FiringRow, RunRow
 
 # A run that keeps crossing a threshold has only its first firings of that rule listed.
 _MOST_OCCURRENCES = 50
+_MOST_CHILDREN = 200
 _PAGE_CONTENT_BYTES = 8 * 2**20
-_EQUAL_TO = (
-    "service",
-    "environment",
-    "agent",
-    "release",
-    "session_id",
-    "parent_run_id",
-    "outcome",
-    "origin",
-)
-
-
-class RunQuery(Filters, Paging):
-    status: Literal[Status, "ended"] | None = None
-    outcome: Outcome | None = None
-    agent: str | None = None
-    release: str | None = None
-    session_id: str | None = None
-    parent_run_id: str | None = None
-    origin: Origin | None = None
-    incident: int | None = Field(default=None, ge=0, lt=2**63, description="Runs that it affects.")
 
 
 class EventQuery(Paging):
@@ -60,8 +43,7 @@ class History:
 
     def search(self, project_id: int, wanted: RunQuery) -> Page[RunView]:
         with self._database.read() as tx:
-            rows = tx.exec(_matching(project_id, wanted, tx.now)).all()
-            page, cursor = wanted.cut(rows, lambda row: (row.started_at, row.key))
+            page, cursor = find_runs(tx, project_id, wanted)
             firings = _firings(tx, [row.key for row in page])
         views = [
             RunView.of(
@@ -73,15 +55,40 @@ class History:
 
     def get(self, project_id: int, run_id: str) -> RunDetail:
         with self._database.read() as tx:
-            row = _find(tx, project_id, run_id)
-            firings = _firings(tx, [row.key])[row.key]
-            issued = select(Directive).where(Directive.run_key == row.key)
-            directives = tx.exec(
-                issued.order_by(col(Directive.fired_at), col(Directive.position))
-            ).all()
+            return self._detail(tx, _find(tx, project_id, run_id))
+
+    def trace(self, project_id: int, wanted: TraceQuery) -> Trace:
+        with self._database.read() as tx:
+            row = _find(tx, project_id, wanted.run_id)
+            children, _ = find_runs(
+                tx, project_id, RunQuery(parent_run_id=row.run_id, limit=_MOST_CHILDREN)
+            )
+            return trace_of(tx, row.key, self._detail(tx, row), children, wanted)
+
+    def event(self, project_id: int, run_id: str, key: int) -> dict[str, Any]:
+        """One event with its content, by the `event_key` of its span."""
+        with self._database.read() as tx:
+            run, row = _find(tx, project_id, run_id), tx.get(EventRow, key)
+        if row is None or row.run_key != run.key:
+            raise NotFoundError(f"the run has no event {key}")
+        return _as_sent(event_format.unpack(run_id, row.time, row.body, row.content))
+
+    def signal(self, project_id: int, incident_id: int, rulebook: Rulebook) -> SignalHistory:
+        with self._database.read() as tx:
+            incident = tx.get(Incident, incident_id)
+            if incident is None or incident.project_id != project_id:
+                raise NotFoundError(f"there is no incident {incident_id}")
+            return signal_history(tx, incident, rulebook)
+
+    def _detail(self, tx: Transaction, row: RunRow) -> RunDetail:
+        firings = _firings(tx, [row.key])[row.key]
+        issued = select(Directive).where(Directive.run_key == row.key)
+        directives = tx.exec(
+            issued.order_by(col(Directive.fired_at), col(Directive.position))
+        ).all()
         run = decode_state(row.state)
         return RunDetail.of(
-            run_id,
+            row.run_id,
             row.origin,
             run,
             firings,
@@ -112,31 +119,6 @@ class History:
                 items.append(_as_sent(event_format.unpack(run_id, time, body, content)))
                 size, last = size + event_format.unpacked_size(content), (time, row_id)
         return Page(items=items, next=None)
-
-
-def _matching(project_id: int, wanted: RunQuery, now: float) -> Any:
-    query = select(RunRow).where(RunRow.project_id == project_id)
-    for name in _EQUAL_TO:
-        if value := getattr(wanted, name):
-            query = query.where(getattr(RunRow, name) == value)
-    if wanted.status == "ended":
-        query = query.where(col(RunRow.status).not_in(["running", "waiting", "cancelled"]))
-    elif wanted.status:
-        query = query.where(RunRow.status == wanted.status)
-    if wanted.incident is not None:
-        affected = select(IncidentRun.run_key).where(IncidentRun.incident_id == wanted.incident)
-        query = query.where(col(RunRow.key).in_(affected))
-
-    since, until = wanted.period(now)
-    counted_at = func.coalesce(RunRow.ended_at, RunRow.started_at)
-    if since is not None:
-        query = query.where(counted_at >= since)
-    if until is not None:
-        query = query.where(col(RunRow.started_at) < until, counted_at < until)
-    order = (col(RunRow.started_at), col(RunRow.key))
-    if position := wanted.position():
-        query = query.where(tuple_(*order) < position)
-    return query.order_by(*(column.desc() for column in order)).limit(wanted.limit + 1)
 
 
 def _find(tx: Transaction, project_id: int, run_id: str) -> RunRow:

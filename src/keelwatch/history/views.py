@@ -106,6 +106,7 @@ class DirectiveView(RowView):
     status: DirectiveStatus
     detail: str | None
     incident_id: int | None
+    fired_at: Moment
     created_at: Moment
     reported_at: Moment | None
 

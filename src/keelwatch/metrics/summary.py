@@ -1,105 +1,33 @@
-"""The figures of a period, as the API and the board show them."""
+"""The figures of a period."""
 
 from collections import defaultdict
-from math import ceil
-from typing import Self
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from pydantic import BaseModel, Field
-
-from keelwatch.api.errors import RequestError
 from keelwatch.api.queries import Filters
-from keelwatch.api.times import Moment
-from keelwatch.metrics import buckets, figures
-from keelwatch.metrics.cells import Cell, Series, total
-from keelwatch.metrics.reader import RollupReader, Scope
+from keelwatch.metrics import figures
+from keelwatch.metrics.cells import Cell
+from keelwatch.metrics.period import Period
+from keelwatch.metrics.reader import Reading
+from keelwatch.metrics.views import (
+    Change,
+    CompletionLine,
+    ModelFigures,
+    Overview,
+    Point,
+    ReleaseMarker,
+    RunFigures,
+    Scopes,
+    ServiceFigures,
+    Summary,
+    ToolFigures,
+    Trend,
+)
 from keelwatch.store.database import Database
 
-_STEPS = (5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
-_MOST_POINTS = 75
-
-
-class Outcomes(BaseModel):
-    """Ended top-level runs. The first three completed, and differ in their user's verdict."""
-
-    verified: int
-    unverified: int
-    rejected: int
-    failed: int
-    killed: int
-    lost: int
-
-
-class RunFigures(BaseModel):
-    runs: int = Field(description="Top-level runs: each at its end, or at its start while live.")
-    ended: int
-    running: int
-    waiting: int
-    cancelled: int
-    outcomes: Outcomes
-    troubled: int = Field(description="Ended runs that hit trouble: the base of recovery_rate.")
-    with_verdict: int = Field(description="With none, completion is by exit status only.")
-    task_completion_rate: float | None
-    verified_completion_rate: float | None
-    recovery_rate: float | None
-    rates: dict[str, float | None] = Field(description="Your own rates, by name.")
-
-    @classmethod
-    def of(cls, runs: Cell, **more: object) -> Self:
-        counted = ("runs", "ended", "running", "waiting", "cancelled", "troubled", "with_verdict")
-        own = sorted(name[3:] for name in runs.counts if name.startswith("of:"))
-        return cls.model_validate(
-            {
-                **{name: runs[name] for name in counted},
-                "outcomes": {name: runs[name] for name in Outcomes.model_fields},
-                "task_completion_rate": figures.task_completion_rate(runs),
-                "verified_completion_rate": figures.verified_completion_rate(runs),
-                "recovery_rate": figures.recovery_rate(runs),
-                "rates": {name: figures.own_rate(runs, name) for name in own},
-                **more,
-            }
-        )
-
-
-class Summary(RunFigures):
-    since: Moment | None = Field(
-        description="Where the period starts: the edge of a rollup bucket."
-    )
-    events: int
-    tool_calls: int
-    tool_errors: int
-    tool_latency_p50_ms: float | None
-    tool_latency_p99_ms: float | None
-    model_calls: int
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None = Field(description="Of the model calls that have a price.")
-
-
-class Point(RunFigures):
-    time: Moment
-    tool_calls: int
-    tool_latency_p50_ms: float | None
-    tool_latency_p99_ms: float | None
-
-
-class Trend(BaseModel):
-    step_seconds: int
-    points: list[Point]
-
-
-class ToolFigures(BaseModel):
-    service: str
-    tool: str
-    calls: int
-    errors: int
-    error_rate: float | None
-    latency_p50_ms: float | None
-    latency_p99_ms: float | None
-
-
-class ServiceFigures(RunFigures):
-    service: str
-    environment: str
+_MOST_LINES = 5
+# Each service is ranked as if it had these good runs too, so one failure alone does not lead.
+_BENEFIT_OF_DOUBT = 10
 
 
 class Metrics:
@@ -109,86 +37,92 @@ class Metrics:
         self._database = database
 
     def summary(self, project_id: int, filters: Filters) -> Summary:
-        with self._database.read() as tx:
-            reader, (start, end) = (
-                RollupReader(tx, project_id),
-                buckets.align(*filters.period(tx.now), tx.now),
-            )
-            wanted: tuple[Series, ...] = ("runs", "events", "tools", "model")
-            runs, events, tools, models = (
-                total(r.cell for r in reader.read(series, _scope(filters), start, end))
-                for series in wanted
-            )
-        return Summary.of(
-            runs,
-            since=start or None,
-            events=events["events"],
-            tool_errors=tools["errors"],
-            model_calls=models["calls"],
-            input_tokens=models["input_tokens"],
-            output_tokens=models["output_tokens"],
-            cost_usd=figures.spend(models),
-            **_tool_figures(tools),
-        )
+        with self._period(project_id, filters) as period:
+            return _summary(period)
+
+    def run_figures(self, project_id: int, filters: Filters) -> RunFigures:
+        with self._period(project_id, filters) as period:
+            return RunFigures.of(period.total("runs"))
 
     def trend(self, project_id: int, filters: Filters) -> Trend:
         """The period (by default the last day) in equal steps. They add up to its summary."""
-        with self._database.read() as tx:
-            since, until = filters.period(tx.now)
-            since = tx.now - 86400 if since is None else since
-            start, end = buckets.align(since, until, tx.now)
-            last = min(end - 1, tx.now)
-            step = _step(start, last, tx.now)
-            reader, widest = (
-                RollupReader(tx, project_id),
-                max(w for w in buckets.KEPT_FOR if step % w == 0),
+        with self._period(project_id, _a_day_by_default(filters)) as period:
+            return _trend(period, period.stepped("runs"))
+
+    def overview(self, project_id: int, filters: Filters) -> Overview:
+        """Everything in it comes from one snapshot."""
+        with self._period(project_id, _a_day_by_default(filters)) as period:
+            before, runs = period.before(), period.stepped("runs")
+            summary, services = _summary(period), _services(period, before)
+            return Overview(
+                summary=summary,
+                change=Change.between(RunFigures.of(before.total("runs")), summary),
+                trend=_trend(period, runs),
+                services=services,
+                lines=[_line(period, runs, service) for service in services[:_MOST_LINES]],
+                releases=list(_new_releases(before.readings("runs"), runs)),
             )
-            runs: dict[int, Cell] = defaultdict(Cell)
-            tools: dict[int, Cell] = defaultdict(Cell)
-            wanted: dict[Series, dict[int, Cell]] = {"runs": runs, "tools": tools}
-            for series, cells in wanted.items():
-                for reading in reader.read(series, _scope(filters), start, end, widest):
-                    cells[buckets.floor_to(min(reading.bucket, last), step)].add(reading.cell)
-        times = range(buckets.floor_to(start, step), ceil(last) + 1, step)
-        points = [Point.of(runs[t], time=t, **_tool_figures(tools[t])) for t in times if t <= last]
-        return Trend(step_seconds=step, points=points)
+
+    def services(self, project_id: int, filters: Filters) -> list[ServiceFigures]:
+        """The one that fails the largest share of its runs first."""
+        with self._period(project_id, filters) as period:
+            return _services(period, period.before())
 
     def tools(self, project_id: int, filters: Filters) -> list[ToolFigures]:
         """The slowest first."""
-        found = [
-            ToolFigures(
-                service=service,
-                tool=tool,
-                calls=int(cell["calls"]),
-                errors=int(cell["errors"]),
-                error_rate=figures.error_rate(cell),
-                latency_p50_ms=figures.latency_ms(cell, 50),
-                latency_p99_ms=figures.latency_ms(cell, 99),
-            )
-            for (service, tool), cell in self._grouped(project_id, filters, "tool", "name").items()
-        ]
+        with self._period(project_id, filters) as period:
+            cells = period.by_service_and("tool", "name")
+        found = (ToolFigures.of(cell, *key) for key, cell in cells.items())
         return sorted(found, key=lambda tool: -(tool.latency_p99_ms or 0))
 
-    def services(self, project_id: int, filters: Filters) -> list[ServiceFigures]:
-        grouped = self._grouped(project_id, filters, "runs", "environment")
-        return [
-            ServiceFigures.of(cell, service=service, environment=environment)
-            for (service, environment), cell in grouped.items()
-        ]
+    def models(self, project_id: int, filters: Filters) -> list[ModelFigures]:
+        """The dearest first."""
+        with self._period(project_id, filters) as period:
+            cells = period.by_service_and("model", "name")
+        found = (ModelFigures.of(cell, *key) for key, cell in cells.items())
+        return sorted(found, key=lambda model: (-(model.cost_usd or 0), -model.calls))
 
-    def _grouped(
-        self, project_id: int, filters: Filters, series: Series, by: str
-    ) -> dict[tuple[str, str], Cell]:
-        groups: dict[tuple[str, str], Cell] = defaultdict(Cell)
+    def scopes(self, project_id: int) -> Scopes:
+        with self._period(project_id, Filters()) as period:
+            active = [reading for reading in period.readings("events") if not reading.cell.is_empty]
+        return Scopes(
+            services=sorted({reading.service for reading in active}),
+            environments=sorted({reading.environment for reading in active}),
+            last_day=max((r.bucket - r.bucket % 86400 for r in active), default=None),
+        )
+
+    @contextmanager
+    def _period(self, project_id: int, filters: Filters) -> Iterator[Period]:
         with self._database.read() as tx:
-            period = buckets.align(*filters.period(tx.now), tx.now)
-            for reading in RollupReader(tx, project_id).read(series, _scope(filters), *period):
-                groups[reading.service, getattr(reading, by)].add(reading.cell)
-        return {key: groups[key] for key in sorted(groups) if not groups[key].is_empty}
+            yield Period.of(tx, project_id, filters)
 
 
-def _scope(filters: Filters) -> Scope:
-    return Scope(filters.service or None, filters.environment or None)
+def _a_day_by_default(filters: Filters) -> Filters:
+    return filters.model_copy(update={"since": filters.since or "1d"})
+
+
+def _summary(period: Period) -> Summary:
+    tools, models = period.total("tools"), period.total("model")
+    return Summary.of(
+        period.total("runs"),
+        since=period.start or None,
+        events=period.total("events")["events"],
+        tool_errors=tools["errors"],
+        model_calls=models["calls"],
+        input_tokens=models["input_tokens"],
+        output_tokens=models["output_tokens"],
+        cost_usd=figures.spend(models),
+        **_tool_figures(tools),
+    )
+
+
+def _trend(period: Period, stepped_runs: list[Reading]) -> Trend:
+    steps = (period.times, period.per_step(stepped_runs), period.per_step(period.stepped("tools")))
+    points = [
+        Point.of(runs, time=time, **_tool_figures(tools))
+        for time, runs, tools in zip(*steps, strict=True)
+    ]
+    return Trend(step_seconds=period.step, points=points)
 
 
 def _tool_figures(tools: Cell) -> dict[str, object]:
@@ -199,9 +133,34 @@ def _tool_figures(tools: Cell) -> dict[str, object]:
     }
 
 
-def _step(start: int, last: float, now: float) -> int:
-    for step in _STEPS:
-        width = max(width for width in buckets.KEPT_FOR if step % width == 0)
-        if (last - start) / step <= _MOST_POINTS and buckets.is_kept(start, width, now):
-            return step
-    raise RequestError("a trend can cover six years at most. Give a later `since`")
+def _services(period: Period, before: Period) -> list[ServiceFigures]:
+    earlier = before.by_service_and("runs", "environment")
+    found = (
+        ServiceFigures.against(earlier.get(key) or Cell(), runs, *key)
+        for key, runs in period.by_service_and("runs", "environment").items()
+    )
+    return sorted(found, key=lambda s: (s.completed - s.ended) / (s.ended + _BENEFIT_OF_DOUBT))
+
+
+def _line(period: Period, stepped_runs: list[Reading], of: ServiceFigures) -> CompletionLine:
+    steps = period.per_step(
+        r for r in stepped_runs if r.service == of.service and r.environment == of.environment
+    )
+    return CompletionLine(
+        service=of.service,
+        environment=of.environment,
+        rates=[figures.task_completion_rate(runs) for runs in steps],
+        ended=[int(runs["ended"]) for runs in steps],
+    )
+
+
+def _new_releases(before: list[Reading], stepped: list[Reading]) -> Iterator[ReleaseMarker]:
+    first_seen: dict[str, dict[str, int]] = defaultdict(dict)
+    for reading in [*(r._replace(bucket=0) for r in before), *sorted(stepped, key=lambda r: r[0])]:
+        if not reading.cell.is_empty:
+            first_seen[reading.service].setdefault(reading.release, reading.bucket)
+    for service, releases in first_seen.items():
+        earliest = min(releases.values())
+        for release, time in releases.items():
+            if release and time > earliest:
+                yield ReleaseMarker(time=time, service=service, release=release)

@@ -1,0 +1,29 @@
+"""The parts of the server that the board reads and acts through."""
+
+from typing import Protocol
+
+from keelwatch.access.tokens import Tokens
+from keelwatch.api.links import Links
+from keelwatch.authoring.backtests import Backtests
+from keelwatch.authoring.status import RuleStates
+from keelwatch.history.runs import History
+from keelwatch.incidents.desk import Desk
+from keelwatch.live_config import LiveConfig
+from keelwatch.metrics.summary import Metrics
+from keelwatch.oncall.service import OnCall
+from keelwatch.releases.desk import Releases
+from keelwatch.store.database import Database
+
+
+class Backend(Protocol):
+    config: LiveConfig
+    database: Database
+    desk: Desk
+    history: History
+    links: Links
+    metrics: Metrics
+    on_call: OnCall
+    releases: Releases
+    rules: RuleStates
+    backtests: Backtests
+    tokens: Tokens

@@ -1,0 +1,115 @@
+"""How each rule is doing, and what it cannot see."""
+
+from typing import Any
+
+from keelwatch.api.queries import Page
+from keelwatch.authoring.status import FiringQuery, PastFiring, RuleStatus
+from keelwatch.dashboard import words
+from keelwatch.dashboard.elements import Node
+from keelwatch.dashboard.pages.backtest import trial_card
+from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
+from keelwatch.dashboard.widgets import (
+    Column,
+    ago,
+    badge,
+    card,
+    chips,
+    clock,
+    code,
+    csv_link,
+    dotted,
+    empty,
+    link,
+    muted,
+    pager,
+    place,
+    stack,
+    status,
+    table,
+)
+
+_FIRINGS_SHOWN = 15
+
+
+def firings(visit: Visit, **paging: Any) -> Page[PastFiring]:
+    return visit.backend.rules.firings(visit.project, visit.query(FiringQuery, **paging))
+
+
+def page(visit: Visit) -> Screen:
+    return Screen("Rules", (_rules(visit), trial_card(visit), _firings(visit)), ALL_CONTROLS)
+
+
+def _rules(visit: Visit) -> Node:
+    found = visit.backend.rules.rules(visit.project, visit.filters)
+
+    def name(rule: RuleStatus) -> Node:
+        is_chosen = "true" if visit.params.get("rule") == rule.name else None
+        title = link(
+            rule.name, visit.here(rule=None if is_chosen else rule.name), aria_current=is_chosen
+        )
+        actions = " + ".join(action.partition("(")[0] for action in rule.actions)
+        return stack(
+            title, dotted(code(rule.condition), rule.window and f"over {rule.window}", actions)
+        )
+
+    def state(rule: RuleStatus) -> Node:
+        if rule.mode == "shadow":
+            return status("shadow")
+        shown = status(rule.state, "Quiet" if rule.state == "ok" else None)
+        return link(shown, visit.url("incidents", rule=rule.name)) if rule.open_incidents else shown
+
+    rows = table(
+        found.items,
+        Column("Rule", name, "wide"),
+        Column("Severity", lambda rule: badge(rule.severity), "extra"),
+        Column("State", state),
+        Column(
+            "Firings",
+            lambda rule: link(words.count(rule.firings), visit.here(rule=rule.name)),
+            "num",
+        ),
+        Column(
+            "Last fired",
+            lambda r: ago(visit, r.last_fired_at) if r.last_fired_at else words.UNKNOWN,
+            "num.extra",
+        ),
+        key=lambda rule: rule.name,
+        otherwise=empty(
+            "No rules, so nothing is watched",
+            code("keelwatch init"),
+            " writes out the built-in ones.",
+        ),
+    )
+    source = muted("Built in" if found.built_in else ("Loaded ", ago(visit, found.loaded_at)))
+    return card("Rules in force", rows, tools=(source, csv_link(visit, "rules")))
+
+
+def _firings(visit: Visit) -> Node:
+    def rule(firing: PastFiring) -> Node:
+        return stack((firing.rule, " ", badge("shadow") if firing.shadow else None), firing.cause)
+
+    def run(firing: PastFiring) -> Node:
+        where = place(firing.service, firing.environment)
+        if firing.run_id is None:
+            return where
+        return stack(link(words.shortened(firing.run_id, 32), visit.run_url(firing.run_id)), where)
+
+    found = firings(visit, limit=_FIRINGS_SHOWN)
+    rows = table(
+        found.items,
+        Column("Rule", rule, "wide"),
+        Column("Where", run),
+        Column(
+            "Incident",
+            lambda f: (
+                link(f"#{f.incident_id}", visit.incident_url(f.incident_id))
+                if f.incident_id
+                else None
+            ),
+            "extra",
+        ),
+        Column("Time (UTC)", lambda firing: clock(visit, firing.at), "num.extra"),
+        otherwise=empty("No firings in this period"),
+    )
+    tools = (chips(visit, {"rule": "{}"}), csv_link(visit, "firings"))
+    return card("Recent firings", rows, pager(visit, found.next), tools=tools)

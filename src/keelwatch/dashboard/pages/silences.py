@@ -1,0 +1,65 @@
+"""Silences: the list of them, and the forms that start and end one."""
+
+from keelwatch.dashboard import forms
+from keelwatch.dashboard.actions import ById, Done, action
+from keelwatch.dashboard.elements import Node
+from keelwatch.dashboard.visit import Visit
+from keelwatch.dashboard.widgets import Column, ago, card, dotted, empty, stack, status, table
+from keelwatch.oncall.silences import NewSilence, SilenceQuery, SilenceView
+
+LENGTHS = {"30m": "30 minutes", "1h": "1 hour", "4h": "4 hours", "1d": "1 day", "7d": "1 week"}
+_MATCHED = ("rule", "service", "environment", "subject")
+
+
+def silences_card(visit: Visit) -> Node:
+    may_change = visit.caller.may("operate")
+
+    def covers(of: SilenceView) -> Node:
+        matched = (f"{name} {value}" for name in _MATCHED if (value := getattr(of, name)))
+        return stack(dotted(*matched), dotted(of.reason, of.author))
+
+    def ending(of: SilenceView) -> Node:
+        return (
+            forms.action_button("End", "end_silence", style="small", id=of.id)
+            if may_change
+            else None
+        )
+
+    rows = table(
+        visit.backend.on_call.silences.search(
+            visit.project, SilenceQuery(status="current", limit=1000)
+        ).items,
+        Column("Covers", covers, "wide"),
+        Column("Status", lambda of: status(of.status), "extra"),
+        Column("Ends", lambda of: ago(visit, of.ends_at), "num"),
+        Column("", ending),
+        key=lambda of: of.id,
+        otherwise=empty("Nothing is silenced"),
+    )
+    form = forms.action_form(
+        "silence",
+        forms.field("Rule", forms.text("rule", placeholder="Any")),
+        forms.field("Service", forms.text("service", placeholder="Any")),
+        forms.field("Environment", forms.text("environment", placeholder="Any")),
+        forms.field("For", forms.choice("duration", LENGTHS, "1h")),
+        forms.field("Reason", forms.text("reason", required=True)),
+        forms.submit("Start the silence", "primary"),
+    )
+    return card(
+        "Silences",
+        rows,
+        tools=forms.popover("New silence", form, style="button.small") if may_change else None,
+        about="A silence stops messages, not actions. Names may use * as a wildcard.",
+    )
+
+
+@action("operate", NewSilence)
+def silence(visit: Visit, form: NewSilence) -> Done:
+    started = visit.backend.on_call.silences.create(visit.caller, form)
+    return Done(f"Silenced until {started.ends_at:%Y-%m-%d %H:%M} UTC")
+
+
+@action("operate", ById)
+def end_silence(visit: Visit, form: ById) -> Done:
+    visit.backend.on_call.silences.end(visit.caller, form.id)
+    return Done("The silence has ended")

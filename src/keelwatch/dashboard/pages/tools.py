@@ -1,0 +1,127 @@
+"""How fast, how reliable and how dear each tool and model is."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from keelwatch.dashboard import forms, words
+from keelwatch.dashboard.elements import Node, h
+from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
+from keelwatch.dashboard.widgets import (
+    Column,
+    card,
+    csv_link,
+    dotted,
+    empty,
+    link,
+    muted,
+    stack,
+    table,
+)
+from keelwatch.metrics.views import CallFigures, ModelFigures, ToolFigures
+
+Calls = TypeVar("Calls", bound=CallFigures)
+
+_MOST_ROWS = 100
+_ALARMING_ERROR_RATE = 0.05
+_ORDERS = {
+    "calls": "Most calls",
+    "error_rate": "Most errors",
+    "latency_p99_ms": "Slowest",
+}
+_PERCENTILES = "Percentiles are within 1% of exact. Click a figure for the runs with such a call."
+
+
+def page(visit: Visit) -> Screen:
+    metrics = visit.backend.metrics
+    tools, models = (
+        metrics.tools(visit.project, visit.filters),
+        metrics.models(visit.project, visit.filters),
+    )
+    return Screen("Tools and models", (_tools(visit, tools), _models(visit, models)), ALL_CONTROLS)
+
+
+def _tools(visit: Visit, tools: list[ToolFigures]) -> Node:
+    def runs(of: ToolFigures, **filters: object) -> str:
+        return visit.url("runs", service=of.service, tool=of.tool, **filters)
+
+    def name(of: ToolFigures) -> Node:
+        servers = f"MCP server {', '.join(of.servers)}" if of.servers else None
+        return stack(link(of.tool, runs(of)), dotted(of.service, servers))
+
+    order = order if (order := visit.params.get("sort", "")) in _ORDERS else "latency_p99_ms"
+    ranked = sorted(tools, key=lambda tool: -(getattr(tool, order) or 0))
+    rows = table(
+        ranked[:_MOST_ROWS],
+        Column("Tool", name, "wide"),
+        *_call_columns(runs),
+        key=lambda tool: (tool.service, tool.tool),
+        otherwise=empty("No tool calls in this period"),
+    )
+    sorter = forms.filter_form(visit, forms.choice("sort", _ORDERS, order, aria_label="Order"))
+    return card(
+        "Tools", rows, _rest(tools), tools=(sorter, csv_link(visit, "tools")), about=_PERCENTILES
+    )
+
+
+def _models(visit: Visit, models: list[ModelFigures]) -> Node:
+    def runs(of: ModelFigures, **filters: object) -> str:
+        return visit.url("runs", service=of.service, model=of.model, **filters)
+
+    def spend(of: ModelFigures) -> Node:
+        if of.cost_usd is None:
+            return muted("No price")
+        priced = f"{words.count(of.priced_calls)} of {words.count(of.calls)} calls have a price"
+        return h("span", words.money(of.cost_usd), title=priced)
+
+    rows = table(
+        models[:_MOST_ROWS],
+        Column("Model", lambda m: stack(link(m.model or "Unnamed", runs(m)), m.service), "wide"),
+        *_call_columns(runs),
+        Column("Tokens in", lambda m: words.compact(m.input_tokens), "num.extra"),
+        Column("Tokens out", lambda m: words.compact(m.output_tokens), "num.extra"),
+        Column("Cache hits", lambda m: words.percent(m.cache_hit_rate), "num.extra"),
+        Column("Spend", spend, "num"),
+        key=lambda model: (model.service, model.model),
+        otherwise=empty("No model calls in this period"),
+    )
+    about = (
+        "Cache hits are the share of input tokens read from a cache. "
+        f"Spend covers the calls that have a price. {_PERCENTILES}"
+    )
+    return card("Models", rows, _rest(models), tools=csv_link(visit, "models"), about=about)
+
+
+def _call_columns(runs: Callable[..., str]) -> list[Column[Calls]]:
+    def errors(of: CallFigures) -> Node:
+        style = "a.alarming" if (of.error_rate or 0) >= _ALARMING_ERROR_RATE else "a"
+        title = words.plural(of.errors, "failed call")
+        return h(style, words.percent(of.error_rate), href=runs(of, call_failed=1), title=title)
+
+    def latency(rank: int) -> Callable[[CallFigures], Node]:
+        def cell(of: CallFigures) -> Node:
+            took = getattr(of, f"latency_p{rank}_ms")
+            # A percentile is the middle of a bin that is 1% wide, and its call may lie below it.
+            return (
+                words.UNKNOWN
+                if took is None
+                else link(words.duration(took), runs(of, call_ms=int(took * 0.995)))
+            )
+
+        return cell
+
+    return [
+        Column("Calls", lambda of: link(words.count(of.calls), runs(of)), "num.extra"),
+        Column("Errors", errors, "num"),
+        Column("p50", latency(50), "num.extra"),
+        Column("p95", latency(95), "num.extra"),
+        Column("p99", latency(99), "num"),
+    ]
+
+
+def _rest(rows: Sequence[object]) -> Node:
+    if len(rows) <= _MOST_ROWS:
+        return None
+    return h(
+        "footer.pager.muted",
+        f"The first {_MOST_ROWS} of {len(rows):,}. Choose a service, or take the CSV.",
+    )

@@ -1,0 +1,154 @@
+"""The overview's charts."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from keelwatch.dashboard import charts, words
+from keelwatch.dashboard.charts import Marker
+from keelwatch.dashboard.elements import Element, Node, h
+from keelwatch.dashboard.visit import Visit
+from keelwatch.dashboard.widgets import card, empty, link, muted, place
+from keelwatch.incidents.views import IncidentView
+from keelwatch.metrics.views import Outcomes, Overview, Trend
+
+_MOST_RELEASES = 20
+_OUTCOMES = (
+    "Verified and rejected runs completed, and their user said whether the task was done. "
+    "Unverified ones completed with no word from their user. Lost ones fell silent. "
+    "Click a bar for its runs."
+)
+
+
+def markers(visit: Visit, overview: Overview, incidents: Sequence[IncidentView]) -> list[Marker]:
+    points = overview.trend.points
+    releases = (
+        Marker(
+            release.time,
+            f"{release.service} {release.release}",
+            "release",
+            visit.release_url(release.service, visit.filters.environment, release.release),
+        )
+        for release in sorted(overview.releases, key=lambda r: r.time)[-_MOST_RELEASES:]
+    )
+    opened = (
+        Marker(incident.opened_at, incident.title, "incident", visit.incident_url(incident.id))
+        for incident in incidents
+        if points and incident.opened_at >= points[0].time
+    )
+    return [*releases, *opened]
+
+
+def completion(overview: Overview, marked: list[Marker]) -> Element:
+    times = _times(overview.trend)
+    lines = [
+        charts.line(
+            place(line.service, line.environment),
+            times,
+            line.rates,
+            number,
+            customdata=line.ended,
+            hovertemplate="%{y} of %{customdata:,}",
+        )
+        for number, line in enumerate(overview.lines)
+    ]
+    share_axis = {"range": [0, 1.04], "dtick": 0.25}
+    return card(
+        "Task completion over time",
+        _over_time(
+            "Task completion", overview.trend, lines, "ratio", markers=marked, y_axis=share_axis
+        )
+        if overview.summary.ended
+        else empty("No run ended in this period"),
+        tools=_step(overview.trend),
+        about="For the five most troubled services. Drag across a chart to zoom the whole page.",
+    )
+
+
+def outcomes(visit: Visit, overview: Overview) -> Element:
+    trend = overview.trend
+    step, edges = timedelta(seconds=trend.step_seconds), [point.time for point in trend.points]
+    start = overview.summary.since
+    periods = [
+        visit.url("runs", since=f"{max(edge, start or edge):%FT%TZ}", until=f"{edge + step:%FT%TZ}")
+        for edge in edges
+    ]
+    stacked = [
+        charts.bars(
+            words.sentence(outcome),
+            _times(trend),
+            [getattr(point.outcomes, outcome) for point in trend.points],
+            f"var(--{outcome})",
+            meta={"urls": periods} if outcome == "verified" else None,
+            offset=trend.step_seconds * 80,
+            width=trend.step_seconds * 840,
+        )
+        for outcome in Outcomes.model_fields
+    ]
+    key = [
+        h(
+            "li",
+            h("i.block", style={"color": f"var(--{outcome})"}),
+            link(
+                (words.sentence(outcome), " ", h("b", words.count(number))),
+                visit.url("runs", outcome=outcome),
+            ),
+        )
+        for outcome, number in overview.summary.outcomes
+    ]
+    return card(
+        "Outcomes",
+        _over_time("Ended runs by outcome", trend, stacked, "count", key=key)
+        if overview.summary.ended
+        else empty("No run ended in this period"),
+        tools=_step(trend),
+        about=_OUTCOMES,
+    )
+
+
+def latency(visit: Visit, overview: Overview, marked: list[Marker]) -> Element:
+    trend, summary = overview.trend, overview.summary
+    ranks = {"p50": "tool_latency_p50_ms", "p99": "tool_latency_p99_ms"}
+    lines = [
+        charts.line(
+            f"{rank} {words.duration(getattr(summary, field))}",
+            _times(trend),
+            [(ms := getattr(point, field)) and ms / 1000 for point in trend.points],
+            number,
+            hovertemplate=f"{rank}: %{{y}}<extra></extra>",
+        )
+        for number, (rank, field) in enumerate(ranks.items())
+    ]
+    return card(
+        "Tool latency",
+        _over_time("Tool latency", trend, lines, "duration", markers=marked)
+        if summary.tool_latency_p99_ms is not None
+        else empty("No timed tool calls in this period"),
+        tools=link("By tool", visit.url("tools")),
+        about="The median and 99th percentile of all tool calls, within 1% of exact.",
+    )
+
+
+def split(counts: Outcomes) -> Node:
+    """One bar, divided by outcome."""
+    present = [(outcome, number) for outcome, number in counts if number]
+    label = ", ".join(f"{words.count(number)} {outcome}" for outcome, number in present)
+    parts = (h("i", style={"flex": n, "color": f"var(--{outcome})"}) for outcome, n in present)
+    return h(".split", parts, title=label, role="img", aria_label=label)
+
+
+def _over_time(
+    label: str, trend: Trend, traces: list[charts.Trace], unit: str, **more: Any
+) -> Element:
+    end = trend.points[-1].time + timedelta(seconds=trend.step_seconds)
+    return charts.chart(
+        label, traces, unit, period=(trend.points[0].time, end), sets_period=True, **more
+    )
+
+
+def _times(trend: Trend) -> list[str]:
+    return [charts.axis_time(point.time) for point in trend.points]
+
+
+def _step(trend: Trend) -> Element:
+    return muted(f"Per {words.step(trend.step_seconds)}")

@@ -1,0 +1,142 @@
+"""A run's calls on a time line, with firings and actions in place and content on demand."""
+
+import json
+from typing import Any
+
+from keelwatch.dashboard import words
+from keelwatch.dashboard.elements import Element, Node, h
+from keelwatch.dashboard.visit import Visit
+from keelwatch.dashboard.widgets import badge, card, dotted, empty, facts, muted, snippet
+from keelwatch.history.trace import Span, Trace
+
+PAGE_SIZE = 200
+
+_CONTENT = {
+    "error": "Error",
+    "reason": "Reason",
+    "args": "Arguments",
+    "result": "Result",
+    "input": "Input",
+    "output": "Output",
+}
+_PREFIXES = {"firing": "Fired ", "action": "Action ", "score": "Score ", "child": "Child run "}
+_MOST_TEXT = 140
+
+
+def waterfall(visit: Visit, trace: Trace) -> Element:
+    ticks = (h("span", words.duration(trace.length_ms * part)) for part in (0, 0.5, 1))
+    ruler = h("li.span.ruler", h("span.step", "Step"), h("span"), h(".track", ticks), h("span"))
+    rows = (
+        _row(visit, trace, span, number) for number, span in enumerate(trace.spans, trace.offset)
+    )
+    repeats = trace.repeated_steps
+    return card(
+        "Waterfall",
+        h("ol.waterfall", ruler, rows) if trace.spans else empty("Nothing has happened yet"),
+        _pager(visit, trace),
+        tools=badge("major", words.plural(repeats, "repeated step")) if repeats else None,
+        about="A step repeats when its tool, arguments and result were all seen together before. "
+        "Click a row for its content.",
+    )
+
+
+def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
+    is_open = span.event_key is not None and visit.params.get("event") == str(span.event_key)
+    href = _target(visit, span, is_open)
+    is_delegated = span.agent not in (None, trace.run.agent)
+    flags = {
+        "repeat": span.repeats_step or span.resembles,
+        "delegated": is_delegated,
+        **{state: span.status == state for state in ("error", "running", "shadow")},
+    }
+    what = h(
+        ".what",
+        h("span.name", _PREFIXES.get(span.kind), span.name),
+        badge(span.status) if span.status else None,
+        badge("major", f"Repeats step {span.repeats_step}") if span.repeats_step else None,
+        h("span.sub", dotted(span.agent if is_delegated else None, _detail(span))),
+    )
+    line = h(
+        ".".join(
+            ["a" if href else "div", "span", span.kind, *(f for f, on in flags.items() if on)]
+        ),
+        h("span.step", str(span.step or "")),
+        what,
+        h(".track", _bar(span, trace.length_ms)),
+        h("span.took", "" if span.duration_ms is None else words.duration(span.duration_ms)),
+        href=href,
+        aria_expanded=is_open if span.event_key else None,
+    )
+    content = None
+    if is_open and span.event_key:
+        content = _content(
+            visit.backend.history.event(visit.project, trace.run.run_id, span.event_key)
+        )
+    return h("li", line, content, key=f"e{span.event_key}" if span.event_key else str(number))
+
+
+def _target(visit: Visit, span: Span, is_open: bool) -> str | None:
+    if span.kind == "child":
+        return visit.run_url(span.name)
+    if span.event_key:
+        return visit.here(event=None if is_open else span.event_key)
+    return visit.incident_url(span.incident_id) if span.incident_id else None
+
+
+def _detail(span: Span) -> Node:
+    has_tokens = span.input_tokens is not None or span.output_tokens is not None
+    return dotted(
+        None if span.value is None else f"{span.value:g}",
+        f"{words.count(span.input_tokens)} in, {words.count(span.output_tokens)} out"
+        if has_tokens
+        else None,
+        None if span.cost_usd is None else words.money(span.cost_usd),
+        words.shortened(span.text or span.resembles or "", _MOST_TEXT),
+    )
+
+
+def _bar(span: Span, length_ms: float) -> Element:
+    scale = 100 / (length_ms or 1)
+    left, width = min(span.start_ms * scale, 100), (span.duration_ms or 0) * scale
+    return h("i", style={"left": f"{left:.2f}%", "width": f"{width:.2f}%"})
+
+
+def _content(event: dict[str, Any]) -> Element:
+    parts = [
+        (h("h3", title), snippet(_as_text(event[field])))
+        for field, title in _CONTENT.items()
+        if field in event
+    ]
+    about = facts(
+        {
+            "Time": event["time"],
+            "MCP server": event.get("server"),
+            "Allowed by": event.get("allowed_by"),
+        }
+    )
+    return h(".content.body", parts or muted("This event has no content."), about)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _pager(visit: Visit, trace: Trace) -> Node:
+    if trace.total <= PAGE_SIZE and not trace.offset:
+        return None
+    last, end = max(0, trace.total - PAGE_SIZE), trace.offset + len(trace.spans)
+    moves = {
+        "First": 0,
+        "Earlier": max(0, trace.offset - PAGE_SIZE),
+        "Later": min(end, last),
+        "Last": last,
+    }
+    return h(
+        "footer.pager",
+        muted(f"{trace.offset + 1:,} to {end:,} of {trace.total:,}"),
+        (
+            h("a.button", text, href=visit.here(offset=to))
+            for text, to in moves.items()
+            if to != trace.offset
+        ),
+    )

@@ -1,0 +1,1 @@
+"""`keelwatch demo`: a simulated fleet that reports to a real server through its API."""

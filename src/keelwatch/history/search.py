@@ -1,0 +1,167 @@
+"""Which runs a query asks for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from sqlalchemy import func, or_, tuple_, union
+from sqlmodel import col, select
+
+from keelwatch.api.queries import Filters, Paging, cursor_at
+from keelwatch.metrics import buckets
+from keelwatch.metrics.contribution import decode_contribution
+from keelwatch.metrics.reader import Scope
+from keelwatch.runs.events import ModelCall, ToolCall
+from keelwatch.runs.state import Origin, Outcome, Status
+from keelwatch.store import bulk, event_format
+from keelwatch.store.database import Transaction
+from keelwatch.store.run_rows import decode_state
+from keelwatch.store.tables.incidents import IncidentRun
+from keelwatch.store.tables.runs import EventRow, FiringRow, RunRow
+
+# Some filters have no index. One page looks through this many runs for them, then gives a cursor.
+_MOST_SIFTED = 3000
+_MOST_SIFTED_BY_CALLS = 1000
+_SIFTED_AT_ONCE = 200
+_MOST_ID_MATCHES = 5000
+_EQUAL_TO = (
+    *("service", "environment", "agent", "release"),
+    *("session_id", "parent_run_id", "outcome", "origin"),
+)
+
+
+class RunQuery(Filters, Paging):
+    status: Literal[Status, "ended"] | None = None
+    outcome: Outcome | None = None
+    agent: str | None = None
+    release: str | None = None
+    session_id: str | None = None
+    parent_run_id: str | None = None
+    origin: Origin | None = None
+    incident: int | None = Field(default=None, ge=0, lt=2**63, description="Runs that it affects.")
+    rule: str | None = Field(default=None, description="Runs for which this rule fired.")
+    q: str | None = Field(default=None, description="The start of a run id, or a session id.")
+    counted: bool = Field(
+        default=False, description="Exactly the runs that the summary counts for these filters."
+    )
+    having: Annotated[str, Field(pattern="^(troubled|recovered|priced|(of|true):.+)$")] | None = (
+        Field(
+            default=None,
+            description="`troubled`, `recovered`, `priced`, or for a rate of your own `of:NAME` "
+            "(judged by it) and `true:NAME` (meets it).",
+        )
+    )
+    label: str | None = Field(default=None, description="`NAME=VALUE`, or `NAME` for any value.")
+    tool: str | None = Field(default=None, description="Runs with a call of this tool.")
+    model: str | None = Field(default=None, description="Runs with a call of this model.")
+    call_failed: bool = Field(default=False, description="Only calls that failed count.")
+    call_ms: float | None = Field(
+        default=None, ge=0, allow_inf_nan=False, description="Only calls this slow count."
+    )
+
+    @property
+    def is_about_calls(self) -> bool:
+        return bool(self.tool or self.model or self.call_failed or self.call_ms is not None)
+
+
+def find_runs(
+    tx: Transaction, project_id: int, wanted: RunQuery
+) -> tuple[Sequence[RunRow], str | None]:
+    """A page of runs, the latest start first, and the cursor of the next page."""
+    query, position = _indexed(project_id, wanted, tx.now), wanted.position()
+    if not (wanted.having or wanted.label or wanted.is_about_calls):
+        return wanted.cut(_after(tx, query, position, wanted.limit + 1), _sort_key)
+
+    found: list[RunRow] = []
+    most = _MOST_SIFTED_BY_CALLS if wanted.is_about_calls else _MOST_SIFTED
+    for _ in range(most // _SIFTED_AT_ONCE):
+        rows = _after(tx, query, position, _SIFTED_AT_ONCE)
+        found += _sift(tx, rows, wanted)
+        if len(found) > wanted.limit or len(rows) < _SIFTED_AT_ONCE:
+            return wanted.cut(found, _sort_key)
+        position = _sort_key(rows[-1])
+    return found, position and cursor_at(position)
+
+
+def _sort_key(row: RunRow) -> tuple[float, int]:
+    return row.started_at, row.key
+
+
+def _after(tx: Transaction, query: Any, position: tuple[float, int] | None, most: int) -> list[Any]:
+    order = (col(RunRow.started_at), col(RunRow.key))
+    if position:
+        query = query.where(tuple_(*order) < position)
+    return list(tx.exec(query.order_by(*(column.desc() for column in order)).limit(most)))
+
+
+def _indexed(project_id: int, wanted: RunQuery, now: float) -> Any:
+    key = col(RunRow.key)
+    query = select(RunRow).where(RunRow.project_id == project_id)
+    for name in _EQUAL_TO:
+        if value := getattr(wanted, name):
+            query = query.where(getattr(RunRow, name) == value)
+    if wanted.status == "ended":
+        query = query.where(col(RunRow.outcome).is_not(None))
+    elif wanted.status:
+        query = query.where(RunRow.status == wanted.status)
+    if wanted.incident is not None:
+        affected = select(IncidentRun.run_key).where(IncidentRun.incident_id == wanted.incident)
+        query = query.where(key.in_(affected))
+    if wanted.rule:
+        fired = select(FiringRow.run_key).where(
+            FiringRow.project_id == project_id, FiringRow.rule == wanted.rule
+        )
+        query = query.where(key.in_(fired))
+    if text := (wanted.q or "").strip():
+        query = query.where(key.in_(_named(project_id, text)))
+
+    since, until = wanted.period(now)
+    if wanted.counted:
+        since, until = buckets.align(since, until, now)
+        query = query.where(
+            or_(col(RunRow.parent_run_id).is_(None), col(RunRow.parent_run_id) == ""),
+            col(RunRow.origin).in_(Scope.origins),
+        )
+    counted_at = func.coalesce(RunRow.ended_at, RunRow.started_at)
+    if since is not None:
+        query = query.where(counted_at >= since)
+    if until is not None:
+        query = query.where(col(RunRow.started_at) < until, counted_at < until)
+    return query
+
+
+def _named(project_id: int, text: str) -> Any:
+    keys, run_id = select(RunRow.key).where(RunRow.project_id == project_id), col(RunRow.run_id)
+    by_id = keys.where(run_id >= text, run_id < f"{text}\U0010ffff").limit(_MOST_ID_MATCHES)
+    return union(by_id.subquery().select(), keys.where(RunRow.session_id == text))
+
+
+def _sift(tx: Transaction, rows: list[RunRow], wanted: RunQuery) -> list[RunRow]:
+    if wanted.having:
+        rows = [row for row in rows if decode_contribution(row.counted).cell[wanted.having]]
+    if wanted.label:
+        name, has_value, value = wanted.label.partition("=")
+        told = ((row, decode_state(row.state).labels.get(name)) for row in rows)
+        rows = [row for row, was in told if (was == value if has_value else was is not None)]
+    if wanted.is_about_calls and rows:
+        bodies = defaultdict(list)
+        events = select(EventRow.run_key, EventRow.body)
+        for key, body in bulk.fetch(
+            tx, events.where(col(EventRow.run_key).in_([row.key for row in rows]))
+        ):
+            bodies[key].append(body)
+        rows = [row for row in rows if any(_is_the_call(b, wanted) for b in bodies[row.key])]
+    return rows
+
+
+def _is_the_call(body: bytes, wanted: RunQuery) -> bool:
+    call = event_format.unpack("", 0.0, body)
+    if isinstance(call, ToolCall):
+        is_named = not wanted.model and call.tool == (wanted.tool or call.tool)
+    elif isinstance(call, ModelCall):
+        is_named = bool(wanted.model) and call.model == wanted.model
+    else:
+        return False
+    is_slow = wanted.call_ms is None or (call.duration_ms or 0) >= wanted.call_ms
+    return is_named and is_slow and (bool(call.error) or not wanted.call_failed)

@@ -1,0 +1,84 @@
+"""The rollups of one period, added up in the ways that figures need."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from keelwatch.api.errors import RequestError
+from keelwatch.api.queries import Filters
+from keelwatch.metrics import buckets
+from keelwatch.metrics.cells import Cell, Series, total
+from keelwatch.metrics.reader import Reading, RollupReader, Scope
+from keelwatch.store.database import Transaction
+
+_STEPS = (5, 15, 60, 300, 600, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
+_MOST_POINTS = 64
+
+
+@dataclass(frozen=True)
+class Period:
+    reader: RollupReader
+    scope: Scope
+    start: int
+    end: int
+    now: float
+    _read: dict[Series, list[Reading]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, tx: Transaction, project_id: int, filters: Filters) -> Self:
+        scope = Scope(filters.service or None, filters.environment or None)
+        start, end = buckets.align(*filters.period(tx.now), tx.now)
+        return cls(RollupReader(tx, project_id), scope, start, end, tx.now)
+
+    @property
+    def last(self) -> float:
+        return min(self.end - 1, self.now)
+
+    def before(self) -> Self:
+        """The period of the same length that ends where this one starts."""
+        start, _ = buckets.align(max(0, 2 * self.start - self.last), None, self.now)
+        return replace(self, start=min(start, self.start), end=self.start)
+
+    def readings(self, series: Series) -> list[Reading]:
+        if series not in self._read:
+            self._read[series] = list(self.reader.read(series, self.scope, self.start, self.end))
+        return self._read[series]
+
+    def total(self, series: Series) -> Cell:
+        return total(reading.cell for reading in self.readings(series))
+
+    def by_service_and(self, series: Series, other: str) -> dict[tuple[str, str], Cell]:
+        groups: dict[tuple[str, str], Cell] = defaultdict(Cell)
+        for reading in self.readings(series):
+            groups[reading.service, getattr(reading, other)].add(reading.cell)
+        return {key: groups[key] for key in sorted(groups) if not groups[key].is_empty}
+
+    @cached_property
+    def step(self) -> int:
+        for step in _STEPS:
+            is_kept = buckets.is_kept(self.start, _widest_in(step), self.now)
+            if (self.last - self.start) / step <= _MOST_POINTS and is_kept:
+                return step
+        raise RequestError("a trend can cover five years at most. Give a later `since`")
+
+    @property
+    def times(self) -> range:
+        return range(buckets.floor_to(self.start, self.step), int(self.last) + 1, self.step)
+
+    def stepped(self, series: Series) -> list[Reading]:
+        """Readings whose bucket is one of `times`. Clocks that are ahead count in the last."""
+        last, step = self.last, self.step
+        readings = self.reader.read(series, self.scope, self.start, self.end, _widest_in(step))
+        return [Reading(buckets.floor_to(min(bucket, last), step), *r) for bucket, *r in readings]
+
+    def per_step(self, stepped: Iterable[Reading]) -> list[Cell]:
+        cells: dict[int, Cell] = defaultdict(Cell)
+        for reading in stepped:
+            cells[reading.bucket].add(reading.cell)
+        return [cells[time] for time in self.times]
+
+
+def _widest_in(step: int) -> int:
+    return max(width for width in buckets.KEPT_FOR if step % width == 0)
