@@ -1,0 +1,1 @@
+"""What runs inside an agent: reporting, guarding, and carrying out actions."""

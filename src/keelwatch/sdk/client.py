@@ -1,0 +1,322 @@
+"""The way into the SDK."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+from uuid import uuid4
+from weakref import WeakSet
+
+import httpx
+import msgspec
+
+from keelwatch.rules.agent_policy import load_for_agent
+from keelwatch.runs.events import MAX_LABELS, Feedback, RunFinished, RunStarted
+from keelwatch.runs.state import DEFAULT_ENVIRONMENT, DEFAULT_SERVICE
+from keelwatch.sdk.budget import Budget
+from keelwatch.sdk.chores import Approvals, Chores
+from keelwatch.sdk.errors import CallBlocked
+from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, is_async
+from keelwatch.sdk.link import Link
+from keelwatch.sdk.memory import Memory
+from keelwatch.sdk.pilot import Pilot
+from keelwatch.sdk.rehearsal import Rehearsal, current_rehearsal
+from keelwatch.sdk.run import Run, current_run
+from keelwatch.sdk.server_link import Connection, ServerLink, http_client
+from keelwatch.sdk.spans import keep_spans_from_counting
+from keelwatch.sdk.steps import Steps
+from keelwatch.sdk.tools import Backoff, Call, Tool, argument_reader, is_passed_over
+from keelwatch.sdk.trail import Trail
+from keelwatch.sdk.values import as_json, as_name, as_text
+from keelwatch.sdk.verifier import Review, Verifier
+
+log = logging.getLogger("keelwatch")
+
+DEFAULT_URL = "http://127.0.0.1:4318"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_links: WeakSet[Link] = WeakSet()
+
+
+def _after_fork() -> None:
+    for link in _links:
+        link.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class Client:
+    """One for each service in a process. docs/sdk.md lists the settings.
+
+    A mistake in them raises here. After that, the SDK raises only to carry out an action.
+    """
+
+    def __init__(
+        self,
+        agent: str | None = None,
+        *,
+        service: str | None = None,
+        release: str | None = None,
+        environment: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        offline: bool = False,
+        rules: str | os.PathLike[str] | None = None,
+        require_constraints: bool = False,
+        verifier: Verifier | None = None,
+        backoff: Backoff | None = None,
+        approver: Callable[[Call | None], Any] | None = None,
+        approval_timeout: float = 900.0,
+        send_content: bool = True,
+        buffer_bytes: int = 32 * 2**20,
+        startup_wait: float = 0.5,
+        tracer_provider: object = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.tools: dict[str, Tool] = {}
+        self._identity = {
+            "agent": as_name(agent),
+            "service": as_name(service),
+            "release": as_name(release),
+            "environment": as_name(environment),
+        }
+        self._service = as_name(service) or as_name(agent) or DEFAULT_SERVICE
+        self._labels = dict(labels or {})
+        self._requires_constraints = require_constraints
+        self._verifier = verifier
+        self._backoff = backoff or Backoff()
+        self._approvals = Approvals(approval_timeout, approver)
+        self._sends_content = send_content
+        self._has_warned_of_strays = False
+        if tracer_provider:
+            keep_spans_from_counting(current_run, tracer_provider)
+
+        rules = rules or os.environ.get("KEELWATCH_RULES")
+        self._own = load_for_agent(Path(rules).expanduser()) if rules else None
+        url = (url or os.environ.get("KEELWATCH_URL", "")).strip()
+        token = (token or os.environ.get("KEELWATCH_TOKEN", "")).strip()
+        self._server: ServerLink | None = None
+        if not offline and (url or token):
+            to = Connection(
+                url=(url or DEFAULT_URL).rstrip("/"),
+                token=token,
+                service=self._service,
+                environment=as_name(environment) or DEFAULT_ENVIRONMENT,
+                buffer_bytes=buffer_bytes,
+                startup_wait=startup_wait,
+            )
+            _check(to)
+            self._server = ServerLink(self._own, clock, to)
+        self._is_unconfigured = not offline and self._server is None
+        self._link = self._server or Link(self._own, clock)
+        _links.add(self._link)
+
+    def run(
+        self,
+        run_id: str | None = None,
+        *,
+        input: object = None,  # noqa: A002 (the event's own name for it)
+        agent: str | None = None,
+        session_id: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        max_steps: int | None = None,
+        max_idle: float | None = None,
+        max_tokens: int | None = None,
+        max_cost: float | None = None,
+        model: str | None = None,
+        state: dict[str, Any] | None = None,
+        memory: Memory | None = None,
+    ) -> Run:
+        """One task, or one turn of a conversation. Inside another run, it is that run's child."""
+        budget = Budget(
+            max_steps=max_steps, max_idle=max_idle, max_tokens=max_tokens, max_cost=max_cost
+        )
+        parent = current_run()
+        identity = self._identity | {"parent_run_id": parent.id if parent else None}
+        inherited = parent.steps.pilot.trail.run if parent else None
+        if agent:
+            identity |= {"agent": as_name(agent), "service": self._service}
+        all_labels = {**(inherited.labels if inherited else {}), **self._labels, **(labels or {})}
+        opening = {
+            "input": None if input is None else as_json(input),
+            "session_id": as_name(session_id) or (inherited.session_id if inherited else None),
+            "labels": _as_labels(all_labels),
+        }
+        link = self._link_in_use()
+        steps = self._steps(link, as_name(run_id), identity, budget, state, memory, input)
+        return Run(steps, parent, opening, model)
+
+    def _link_in_use(self) -> Link:
+        if rehearsal := current_rehearsal():
+            rehearsal.fall_back_on(self._own)
+            return rehearsal
+        if self._is_unconfigured:
+            self._is_unconfigured = False
+            log.warning("KEELWATCH_URL and KEELWATCH_TOKEN are not set: rules act, nothing is sent")
+        return self._link
+
+    def _steps(
+        self,
+        link: Link,
+        run_id: str | None,
+        identity: dict[str, Any],
+        budget: Budget,
+        state: dict[str, Any] | None = None,
+        memory: Memory | None = None,
+        task: object = None,
+    ) -> Steps:
+        told = {name: value for name, value in identity.items() if value}
+        trail = Trail(link, run_id or uuid4().hex, told, sends_content=self._sends_content)
+        review = Review(self._verifier, task) if self._verifier else None
+        pilot = Pilot(link, trail, budget, {} if state is None else state, self.tools)
+        if review:
+            pilot.journal.on_undone.append(lambda _: review.forget_latest())
+        chores = Chores(pilot, self._approvals, memory)
+        return Steps(
+            pilot, chores, review, link.backoff or self._backoff, self._requires_constraints
+        )
+
+    @overload
+    def tool(self, function: Function, /) -> Function: ...
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        read_only: bool = False,
+        compensate: Callable[[Call], object] | None = None,
+        timeout: float | None = None,
+        server: str | None = None,
+    ) -> Callable[[Function], Function]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None, **declared: Any) -> Any:
+        """Make each call of a function, sync or async, a step of the current run."""
+        if function is None:
+            return partial(self.tool, name=name, **declared)
+        own_name = getattr(function, "__name__", type(function).__name__)
+        tool = self.declare(name or own_name, **declared)
+        read_arguments = argument_reader(function)
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            work = partial(function, *args, **kwargs)
+            if is_passed_over(tool.name):
+                return work()
+            return finish(self.step(BLOCKING, tool, read_arguments(args, kwargs), work))
+
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            work = partial(function, *args, **kwargs)
+            if is_passed_over(tool.name):
+                return await work()
+            return await self.step(AWAITING, tool, read_arguments(args, kwargs), work)
+
+        return wraps(function)(guarded_async if is_async(function) else guarded)
+
+    def declare(
+        self,
+        name: str,
+        *,
+        idempotent: bool = False,
+        read_only: bool = False,
+        compensate: Callable[[Call], object] | None = None,
+        timeout: float | None = None,
+        server: str | None = None,
+    ) -> Tool:
+        """Say what `tool` would of a tool that an adapter calls, such as one from an MCP server."""
+        name = as_name(name) or "unnamed"
+        tool = self.tools[name] = Tool(
+            name, idempotent, read_only, compensate, timeout, as_name(server)
+        )
+        return tool
+
+    async def step(
+        self,
+        flow: Flow,
+        tool: Tool,
+        args: dict[str, Any],
+        work: Callable[[], Any],
+        no_failure: tuple[type[BaseException], ...] = (),
+    ) -> Any:
+        """One guarded call, for the decorator and the adapters."""
+        if run := current_run():
+            return await run.steps.take(flow, tool, args, work, no_failure)
+        return await self._step_outside_a_run(flow, tool, args, work)
+
+    async def _step_outside_a_run(
+        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
+    ) -> Any:
+        """Constraints hold here too. Only a blocked call is reported, as a cancelled run."""
+        if not self._has_warned_of_strays:
+            self._has_warned_of_strays = True
+            log.warning("%s was called outside a run. In a thread, use run.bind()", tool.name)
+        link = self._link_in_use()
+        if not link.is_ready:
+            await flow.consult(link.get_ready, 60)
+        aside = Rehearsal(clock=link.clock, intercept=link.intercept, approver=link.approver)
+        aside.rules = link.rules
+        steps = self._steps(aside, None, self._identity, Budget())
+        steps.pilot.record(RunStarted, labels=_as_labels(self._labels))
+        try:
+            return await steps.take(flow, tool, args, work)
+        except CallBlocked:
+            steps.pilot.decline_the_rest()
+            steps.pilot.record(RunFinished, status="cancelled", reason="outside_a_run")
+            for line in aside.lines:
+                link.send(line)
+            raise
+
+    def feedback(self, run_id: str, *, user_verified: bool) -> None:
+        """A person's verdict on a run, at any later time and from any process."""
+        link, name = self._link_in_use(), as_name(run_id) or ""
+        verdict = Feedback(
+            run_id=name, id=uuid4().hex, time=link.clock(), user_verified=bool(user_verified)
+        )
+        link.send(msgspec.json.encode(verdict))
+
+    @property
+    def dropped(self) -> int:
+        """Events that were lost to a full buffer, rejected by the server, or unsent at `close`."""
+        return self._server.dropped if self._server else 0
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Wait until the server has the events so far. If False, they are kept and sent later."""
+        return self._server is None or self._server.flush(timeout)
+
+    def close(self, timeout: float = 5.0) -> None:
+        """Flush, and stop the background threads. This happens by itself at exit."""
+        if self._server:
+            self._server.close(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _check(to: Connection) -> None:
+    if not (to.token.isascii() and to.token.isprintable()):
+        raise ValueError("a Keelwatch token is made of printable ASCII characters")
+    try:
+        with http_client(to) as http:
+            is_valid = http.base_url.scheme in ("http", "https") and http.base_url.host
+    except httpx.InvalidURL:
+        is_valid = False
+    if not is_valid:
+        raise ValueError(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}")
+
+
+def _as_labels(labels: Mapping[str, object]) -> dict[str, Any] | None:
+    given = ((as_name(name), value) for name, value in labels.items() if value is not None)
+    return {
+        name: value if isinstance(value, bool) else as_text(value, 1024)
+        for name, value in islice(given, MAX_LABELS)
+        if name
+    } or None

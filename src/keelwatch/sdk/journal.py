@@ -1,0 +1,152 @@
+"""A run's latest steps, with what it takes to undo them."""
+
+import pickle
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from keelwatch.sdk.flow import Flow, Job, is_async
+from keelwatch.sdk.tools import Call, Tool, passing_over
+
+# How long a rollback waits for a call that timed out and is still running.
+STRAGGLER_PATIENCE = 5.0
+_STRAGGLER_POLL = 0.05
+
+# Gives a fresh copy of the state as it was. None where the state could not be copied.
+Checkpoint = Callable[[], dict[str, Any]] | None
+
+
+@dataclass(slots=True)
+class Entry:
+    number: int
+    tool: Tool
+    call: Call
+    checkpoint: Checkpoint
+    happened: bool = False
+    is_final: bool = False
+    straggler: Job | None = None
+    # What its success proved to constraints, which an undone step no longer does.
+    proofs: tuple[Hashable, ...] = ()
+
+    @property
+    def needs_undoing(self) -> bool:
+        return self.happened and not self.tool.read_only
+
+    @property
+    def is_still_running(self) -> bool:
+        return self.needs_undoing and self.straggler is not None and not self.straggler.is_done
+
+
+class CannotUndoError(Exception):
+    """The message holds names only. With a `__cause__`, a compensation failed."""
+
+
+class Journal:
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.state = state
+        self.length = 0
+        self._entries: deque[Entry] = deque()
+        self._marked: list[Checkpoint] = []
+        self.on_undone: list[Callable[[Entry], None]] = []
+
+    def mark(self) -> None:
+        self._marked = [_checkpoint(self.state)]
+
+    def begin(self, tool: Tool, call: Call, keep: int) -> Entry:
+        self.length += 1
+        checkpoint = self._marked.pop() if self._marked else _checkpoint(self.state)
+        entry = Entry(self.length, tool, call, checkpoint)
+        self._entries.append(entry)
+        if len(self._entries) > keep:
+            self._entries.popleft()
+        return entry
+
+    def resume(self, entry: Entry, keep: int) -> Entry:
+        """The entry for a retry: a new one if the first attempt has been undone meanwhile."""
+        if any(entry is kept for kept in self._entries):
+            return entry
+        return self.begin(entry.tool, entry.call, keep)
+
+    def undoes_at_once(self, back_to: int) -> bool:
+        return not any(
+            entry.is_still_running or is_async(entry.tool.compensate)
+            for entry in self._after(back_to)
+        )
+
+    async def undo(self, flow: Flow, back_to: int) -> list[str]:
+        """Undo the steps after `back_to`, latest first, and name them. None if one is final."""
+        entries = self._after(back_to)
+        if len(entries) < self.length - back_to:
+            raise CannotUndoError(f"only the last {len(entries)} steps are remembered")
+        for entry in entries:
+            if entry.needs_undoing and (entry.is_final or entry.tool.compensate is None):
+                raise CannotUndoError(f"{entry.tool.name} cannot be undone")
+            if entry.checkpoint is None:
+                raise CannotUndoError("the run's state could not be copied")
+        await _outwait_stragglers(flow, entries)
+
+        for entry in reversed(entries):
+            if entry.needs_undoing and entry.tool.compensate:
+                await _compensate(flow, entry, entry.tool.compensate)
+            self._entries.pop()
+            self.length -= 1
+            self._marked = []
+            assert entry.checkpoint is not None
+            _restore(self.state, entry.checkpoint())
+            for listener in self.on_undone:
+                listener(entry)
+        return [entry.tool.name for entry in entries]
+
+    def _after(self, number: int) -> list[Entry]:
+        return [entry for entry in self._entries if entry.number > number]
+
+
+async def _outwait_stragglers(flow: Flow, entries: list[Entry]) -> None:
+    """A compensation that overtook its call would leave the call standing."""
+    for _ in range(round(STRAGGLER_PATIENCE / _STRAGGLER_POLL)):
+        if not any(entry.is_still_running for entry in entries):
+            return
+        await flow.sleep(_STRAGGLER_POLL)
+    raise CannotUndoError("a call that timed out is still running")
+
+
+async def _compensate(flow: Flow, entry: Entry, compensate: Callable[[Call], object]) -> None:
+    tool = entry.tool
+    if entry.straggler and entry.call.result is None:
+        entry.call.result = entry.straggler.result
+    # Whatever comes of it, it is never tried twice: a later rollback finds the step final.
+    entry.is_final = True
+    try:
+        with passing_over():
+            await flow.consult(partial(compensate, entry.call), tool.timeout)
+    except Exception as error:
+        problem = f"the compensation of {tool.name} raised {type(error).__name__}"
+        raise CannotUndoError(problem) from error
+
+
+def _checkpoint(state: dict[str, Any]) -> Checkpoint:
+    if not state:
+        return dict
+    with suppress(Exception):  # Many times faster than deepcopy, which takes more kinds of value.
+        return partial(pickle.loads, pickle.dumps(state))
+    with suppress(Exception):
+        return deepcopy(state).copy
+    return None
+
+
+def _restore(state: dict[Any, Any], saved: dict[Any, Any]) -> None:
+    """In place, so that the agent's own references to its lists and dicts stay good."""
+    for key in state.keys() - saved.keys():
+        del state[key]
+    for key, value in saved.items():
+        current = state.get(key)
+        if isinstance(current, list) and isinstance(value, list):
+            current[:] = value
+        elif isinstance(current, dict) and isinstance(value, dict) and current is not state:
+            _restore(current, value)
+        else:
+            state[key] = value

@@ -1,0 +1,301 @@
+"""The state of one live run, and what each firing or directive does to it.
+
+Any thread may call in. Whatever takes time is left as a chore for the agent's own: see chores.py.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from keelwatch.rules.actions import ESCALATE, KILL, Action, directive_id
+from keelwatch.rules.firing import Firing
+from keelwatch.rules.orders import (
+    APPROVE,
+    ASK_APPROVAL,
+    DENY,
+    PAUSE,
+    RETRY,
+    Instruction,
+    Standing,
+)
+from keelwatch.rules.rule import Match
+from keelwatch.runs.events import (
+    MAX_NAME_LENGTH,
+    ActionResult,
+    Event,
+    Heartbeat,
+    RuleFired,
+    ToolStarted,
+    Waiting,
+)
+from keelwatch.sdk.budget import Budget
+from keelwatch.sdk.errors import BudgetSpent, RunKilled
+from keelwatch.sdk.guard import Guard
+from keelwatch.sdk.journal import Journal
+from keelwatch.sdk.link import Link, steps_undone_by
+from keelwatch.sdk.tools import Tool
+from keelwatch.sdk.trail import Trail
+
+HEARTBEAT_SECONDS = 30.0
+# Most calls end sooner, and then cost one event and not two.
+ANNOUNCE_CALLS_AFTER = 0.5
+
+
+@dataclass
+class Chore:
+    order: Instruction
+    occurrence: int
+    # For a rollback: how many steps are to remain.
+    back_to: int
+
+
+@dataclass(slots=True)
+class OpenCall:
+    tool: str
+    args: Any
+    started_at: float
+    is_announced: bool = False
+
+
+class Pilot:
+    def __init__(
+        self,
+        link: Link,
+        trail: Trail,
+        budget: Budget,
+        state: dict[str, Any],
+        tools: dict[str, Tool],
+    ) -> None:
+        self.link, self.trail, self.budget = link, trail, budget
+        self.lock = threading.RLock()
+        self.guard = guard = Guard()
+        self.journal = Journal(state)
+        self.journal.on_undone.append(lambda entry: guard.retract(entry.proofs))
+        self.children: set[Pilot] = set()
+        self.steps_begun = 0
+        self.is_safe_to_repeat = True
+        self.open_calls: dict[int, OpenCall] = {}
+        self.waits = 0
+
+        self.stop: RunKilled | None = None
+        self.has_stopped = False
+        self.interrupt: Callable[[], None] | None = None
+        self.chores: deque[Chore] = deque()
+        self.is_at_a_chore = False
+        self.nudges: list[tuple[str, Instruction | None]] = []
+        self.switches: list[Instruction] = []
+        # For each approval being waited for: the operator's decision, once it comes.
+        self.decisions: dict[str, Instruction | None] = {}
+
+        self._tools = tools
+        self._kills: list[Instruction] = []
+        self._retries: dict[str, str | None] = {}  # The tool of each directive; None is any.
+        self._seen: set[str] = set()
+        self._unanswered: dict[str, Instruction] = {}
+        self._occurrences: dict[str, int] = {}
+        self._heartbeat_at = 0.0
+
+    def record(self, kind: type[Event], at: float | None = None, /, **fields: Any) -> None:
+        with self.lock:
+            if self.budget.max_idle is not None and kind is not Heartbeat:
+                self.check_clock()
+            if firings := self.trail.add(kind, at, fields):
+                self._act_on(firings)
+            if self.waits and not self.trail.run.waiting:
+                self.record(Waiting)
+
+    def report(self, rule: str, cause: str, *actions: str, **fields: Any) -> int:
+        """Open an incident over something that no rule covers. Returns its occurrence."""
+        with self.lock:
+            occurrence = self._occurrences[rule] = self._occurrences.get(rule, 0) + 1
+            self._record_firing(rule, cause, actions, occurrence=occurrence, **fields)
+            return occurrence
+
+    def escalate(self, chore: Chore, cause: str) -> None:
+        """Ask for a person on the incident that the chore came from."""
+        self._record_firing(chore.order.rule, cause, [ESCALATE], occurrence=chore.occurrence)
+
+    def _record_firing(self, rule: str, cause: str, actions: Iterable[str], **fields: Any) -> None:
+        short = tuple(
+            action if len(action) <= MAX_NAME_LENGTH else action.partition("(")[0]
+            for action in actions
+        )
+        step = self.trail.run.steps
+        self.record(RuleFired, rule=rule, cause=cause, actions=short, step=step, **fields)
+        self.link.hurry()
+
+    def expect(self, order: Instruction) -> bool:
+        """Take charge of a directive, unless that has been done before."""
+        with self.lock:
+            if order.id in self._seen or self.trail.run.finish:
+                return False
+            self._seen.add(order.id)
+            self._unanswered[order.id] = order
+            return True
+
+    def answer(self, order: Instruction, status: str, detail: str | None = None) -> None:
+        with self.lock:
+            if self._unanswered.pop(order.id, None):
+                self.record(ActionResult, directive_id=order.id, status=status, detail=detail)
+                self.link.hurry()
+
+    def decline_the_rest(self) -> None:
+        untaken = {"nudge": "take_nudges()", "switch_model": "run.model"}
+        for order in list(self._unanswered.values()):
+            how = f", without using {untaken[order.action]}" if order.action in untaken else ""
+            self.answer(order, "declined", f"the run ended first{how}")
+
+    def _act_on(self, firings: Sequence[Firing]) -> None:
+        run_id = self.trail.run_id
+        for firing in firings:
+            self.link.note(run_id, firing)
+            rule, name, occurrence = firing.rule, firing.name, firing.occurrence
+            if rule.is_shadow:
+                continue
+            self._record_firing(
+                name,
+                firing.cause,
+                map(str, [*firing.actions, *([ESCALATE] if rule.escalates else [])]),
+                occurrence=occurrence,
+                severity=rule.severity,
+                page=rule.page,
+                tool=firing.subject or None,
+            )
+            for action in firing.actions:
+                self.act(
+                    self.order(name, occurrence, action, firing.cause, firing.tool), occurrence
+                )
+
+    def act(self, order: Instruction, occurrence: int = 1) -> None:
+        """Carry out an automatic action, unless an operator or the breaker has suspended it."""
+        if (suspension := self.link.suspension_of(order.rule)) and self.expect(order):
+            self.answer(order, "declined", suspension.explanation)
+        self._carry_out(order, occurrence)
+
+    def order(
+        self, rule: str, occurrence: int, action: Action, reason: str, tool: str | None
+    ) -> Instruction:
+        run_id = self.trail.run_id
+        identity = directive_id(run_id, rule, occurrence, action.name)
+        return Instruction(identity, run_id, action.name, rule, reason, action.argument, tool)
+
+    def _carry_out(self, order: Instruction, occurrence: int = 1) -> None:
+        if not self.expect(order):
+            return
+        action = order.action
+        if action == KILL:
+            self._kills.append(order)
+            self.halt(RunKilled(order.run_id, order.rule, order.reason))
+            if self.has_stopped:
+                self.confirm_stop()
+        elif action == RETRY:
+            self._arm_retries(order)
+        elif action == "nudge":
+            advice = f"This is not going well ({order.reason}). Try a different approach, or stop."
+            self.nudges.append((order.argument or advice, order))
+        elif action == "switch_model":
+            self.switches.append(order)
+        elif action in (APPROVE, DENY):
+            if order.argument in self.decisions:
+                self.decisions[order.argument] = order
+            else:
+                self.answer(order, "declined", "the run was no longer waiting")
+        elif (steps := steps_undone_by(order)) or action in (ASK_APPROVAL, "compact_memory"):
+            self.chores.append(Chore(order, occurrence, max(0, self.journal.length - steps)))
+        else:
+            self.answer(order, "declined", "this version of the SDK does not know the action")
+
+    def _arm_retries(self, order: Instruction) -> None:
+        tool = self._tools.get(order.tool or "")
+        if order.tool and not (tool and tool.idempotent):
+            self.answer(order, "declined", f"{order.tool} is not declared idempotent")
+        else:
+            self._retries[order.id] = order.tool
+            which = order.tool or "idempotent tools"
+            self.answer(order, "applied", f"failed calls of {which} are retried")
+
+    def retries(self, tool: Tool) -> bool:
+        with self.lock:
+            return tool.idempotent and not {tool.name, None}.isdisjoint(self._retries.values())
+
+    def halt(self, stop: RunKilled) -> None:
+        """The agent learns of it when it next calls in, or at once if it is awaiting."""
+        with self.lock:
+            self.stop = self.stop or stop
+            for child in self.children.copy():
+                with child.lock:
+                    child.halt(RunKilled(child.trail.run_id, "parent_stopped", str(stop)))
+                    child.wake()
+
+    def exhaust(self, limit: tuple[str, str] | None) -> None:
+        with self.lock:
+            if limit and not self.stop and not self.trail.run.finish:
+                self.halt(BudgetSpent(self.trail.run_id, *limit))
+                self.report(*limit)
+
+    def confirm_stop(self) -> None:
+        with self.lock:
+            self.has_stopped = True
+            while self._kills:
+                self.answer(self._kills.pop(0), "applied")
+
+    def raise_if_stopped(self) -> None:
+        if stop := self.stop:
+            self.confirm_stop()
+            raise type(stop)(*stop.args)
+
+    def wake(self) -> None:
+        if self.stop and self.interrupt and not self.has_stopped:
+            self.interrupt()
+
+    def check_clock(self) -> None:
+        run, now = self.trail.run, self.link.clock()
+        with self.lock:
+            if run.next_check <= now:
+                self._act_on(self.link.rules.judge.advance(run, now))
+            self.exhaust(self.budget.idled_out(run, now))
+
+    def take_standing(self, tool: str | None) -> None:
+        """Apply the orders that stand for every run, or for those that use this tool."""
+        with self.lock:
+            for standing in self.link.orders.standing:
+                if standing.action != PAUSE and standing.tool == tool:
+                    match = Match.model_construct(agent=standing.agent, labels=standing.labels)
+                    if match.covers_slice(self.trail.run):
+                        self._carry_out(standing.for_run(self.trail.run_id))
+
+    def follow(self, ended: Iterable[Standing]) -> None:
+        with self.lock:
+            for standing in ended:
+                order = standing.for_run(self.trail.run_id)
+                if self._retries.pop(order.id, False) is not False:
+                    self._seen.discard(order.id)  # A suspension that is lifted brings it back.
+            for tool in {None, *(call.tool for call in self.open_calls.values())}:
+                self.take_standing(tool)
+
+    def receive(self, order: Instruction) -> None:
+        with self.lock:
+            self._carry_out(order)
+            self.wake()
+
+    def tick(self) -> None:
+        with self.lock:
+            if self.trail.run.finish:
+                return
+            now = self.link.clock()
+            for number, call in list(self.open_calls.items()):
+                if not call.is_announced and now - call.started_at >= ANNOUNCE_CALLS_AFTER:
+                    call.is_announced = True
+                    fields = {"tool": call.tool, "call_id": number, "args": call.args}
+                    self.record(ToolStarted, call.started_at, **fields)
+            self.check_clock()
+            if now >= self._heartbeat_at:
+                self._heartbeat_at = now + HEARTBEAT_SECONDS
+                self.record(Heartbeat)
+            self.wake()
+
+    def after_fork(self) -> None:
+        self.lock, self.interrupt, self.is_at_a_chore = threading.RLock(), None, False
+        self.trail.renumber()

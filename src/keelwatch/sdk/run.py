@@ -1,0 +1,297 @@
+"""One task of an agent, as its code sees it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar, Token, copy_context
+from functools import wraps
+from types import TracebackType
+from typing import Any, ParamSpec, Self, TypeVar
+
+import msgspec
+
+from keelwatch.runs.events import Event, Feedback, ModelCall, RunFinished, RunStarted, Score
+from keelwatch.sdk.errors import BudgetSpent, RunKilled
+from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, unobtrusive
+from keelwatch.sdk.spans import keep_spans_from_counting
+from keelwatch.sdk.steps import Steps
+from keelwatch.sdk.tools import is_passed_over
+from keelwatch.sdk.usage import read_usage
+from keelwatch.sdk.values import as_json, as_name, as_text, describe_error
+
+log = logging.getLogger("keelwatch")
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_current: ContextVar["Run | None"] = ContextVar("keelwatch_run", default=None)
+
+
+def current_run() -> "Run | None":
+    """The run whose `with` block this code is in. A task that outlives a kill still sees it."""
+    run = _current.get()
+    return run if run and (run.status in ("running", "waiting") or run.steps.pilot.stop) else None
+
+
+class Run:
+    """Made by `Client.run`, and used once, in `with` or `async with`."""
+
+    def __init__(
+        self, steps: Steps, parent: "Run | None", opening: dict[str, Any], model: str | None
+    ) -> None:
+        self.steps = steps
+        self._pilot = pilot = steps.pilot
+        self.id = pilot.trail.run_id
+        self.parent = parent
+        self.state = pilot.journal.state
+        """Checkpointed before each step, and restored in place by a rollback."""
+        self.output: Any = None
+        self._opening = opening
+        self._model = model
+        self._failure: str | None = None
+        self._token: Token[Run | None] | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._was_interrupted = False
+
+    @property
+    def status(self) -> str:
+        return self._pilot.trail.run.status
+
+    @property
+    def model(self) -> str | None:
+        """The model to use now: the one given to `Client.run`, until `switch_model` acts."""
+        with self._pilot.lock:
+            while self._pilot.switches:
+                order = self._pilot.switches.pop(0)
+                self._model = order.argument
+                self._pilot.answer(order, "applied", f"now using {order.argument}")
+        return self._model
+
+    def take_nudges(self) -> list[str]:
+        """Messages for the model's next turn. Each is handed over once."""
+        with self._pilot.lock:
+            nudges, self._pilot.nudges = self._pilot.nudges, []
+            for _, order in nudges:
+                if order:
+                    self._pilot.answer(order, "applied")
+        return [text for text, _ in nudges]
+
+    def check(self) -> None:
+        """Carry out whatever is due, as every tool call does first. Call it before a model turn."""
+        finish(self.steps.chores.settle(BLOCKING))
+
+    async def acheck(self) -> None:
+        await self.steps.chores.settle(AWAITING)
+
+    def checkpoint(self) -> None:
+        """Undoing the next step returns `state` to this moment, not to just before its call."""
+        with self._pilot.lock:
+            self._pilot.journal.mark()
+
+    def score(self, name: str, value: float, reason: str | None = None) -> None:
+        self._record_checked(Score, name=name, value=value, reason=reason and as_text(reason))
+        self._react()
+
+    def model_call(
+        self,
+        reply: Result | None = None,
+        *,
+        model: str | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        cost_usd: float | None = None,
+        duration_ms: float | None = None,
+        error: BaseException | str | None = None,
+    ) -> Result | None:
+        """Count a model call, and hand its OpenAI or Anthropic reply back. Keywords override it."""
+        given = {
+            "model": as_name(model),
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cache_read_tokens": cache_read_tokens,
+            "cache_write_tokens": cache_write_tokens,
+            "cost_usd": cost_usd,
+            "duration_ms": duration_ms,
+            "error": describe_error(error) if isinstance(error, BaseException) else error,
+        }
+        fields = {"model": self._model} | read_usage(reply)
+        fields |= {name: value for name, value in given.items() if value is not None}
+        call = _checked(ModelCall, fields)
+        if isinstance(call, ModelCall):
+            self._count(call, fields)
+        self._react()
+        return reply
+
+    def _count(self, call: ModelCall, fields: dict[str, Any]) -> None:
+        link, cost = self._pilot.link, call.cost_usd
+        if cost is None:
+            cost = link.rules.prices.cost_of(call, link.clock())
+        self._pilot.record(ModelCall, **{n: getattr(call, n) for n in fields} | {"cost_usd": cost})
+        tokens = (call.input_tokens or 0) + (call.output_tokens or 0)
+        run: Run | None = self
+        while run:
+            budget = run._pilot.budget
+            if cost is None and tokens and budget.max_cost is not None and not budget.tokens:
+                log.warning("%s has no known price, so max_cost needs cost_usd", call.model)
+            with run._pilot.lock:
+                run._pilot.exhaust(budget.spend(tokens, cost or 0.0))
+            run = run.parent
+
+    def unknown_tool(self, name: str, args: object = None) -> None:
+        """Count a call of a tool that does not exist as a step."""
+        finish(self.steps.refuse_unknown(unobtrusive(), as_name(name) or "unnamed", args))
+
+    def check_consistency(self, answer: object) -> float | None:
+        """Have the verifier score this answer as `self_consistency`. None if it could not."""
+        return finish(self._check_consistency(BLOCKING, answer))
+
+    async def acheck_consistency(self, answer: object) -> float | None:
+        return await self._check_consistency(AWAITING, answer)
+
+    async def _check_consistency(self, flow: Flow, answer: object) -> float | None:
+        review = self.steps.review
+        score = await review.consistency(flow, answer) if review else None
+        if score is not None:
+            self._pilot.record(Score, name="self_consistency", value=score)
+        await self.steps.chores.settle(flow)
+        return score
+
+    def feedback(self, *, user_verified: bool) -> None:
+        self._record_checked(Feedback, user_verified=user_verified)
+
+    def fail(self, reason: str) -> None:
+        """End as failed when the block ends, though nothing was raised."""
+        self._failure = as_text(reason)
+
+    def bind(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        """The function as part of this run, for a thread or a pool, which would not know of it."""
+        context = copy_context()
+        context.run(_current.set, self)
+
+        @wraps(function)
+        def bound(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            return context.copy().run(function, *args, **kwargs)
+
+        return bound
+
+    def _record_checked(self, kind: type[Event], **fields: Any) -> None:
+        if event := _checked(kind, fields):
+            self._pilot.record(kind, **{name: getattr(event, name) for name in fields})
+
+    def _react(self) -> None:
+        # A compensation or a summariser may report too, and must not wait for itself.
+        if not self._pilot.trail.run.finish and not is_passed_over("*"):
+            finish(self.steps.chores.settle(unobtrusive()))
+
+    def __enter__(self) -> Self:
+        pilot = self._pilot
+        if self._token:
+            raise RuntimeError("a run is used once. Call Client.run() again for the next")
+        if not pilot.link.is_ready:
+            pilot.link.get_ready()
+        keep_spans_from_counting(current_run)
+        self._token = _current.set(self)
+        pilot.record(RunStarted, **self._opening)
+        pilot.link.admit(self.id, pilot)
+        pilot.take_standing(None)
+        if self.parent:
+            with self.parent._pilot.lock:
+                self.parent._pilot.children.add(pilot)
+                if stop := self.parent._pilot.stop:
+                    self.parent._pilot.halt(stop)
+        return self
+
+    async def __aenter__(self) -> Self:
+        if not self._pilot.link.is_ready:
+            await asyncio.to_thread(self._pilot.link.get_ready)
+        self._task, loop = asyncio.current_task(), asyncio.get_running_loop()
+
+        def interrupt() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._interrupt)
+
+        self._pilot.interrupt = interrupt
+        return self.__enter__()
+
+    def _interrupt(self) -> None:
+        """A chore is not cut short: it ends by raising RunKilled itself."""
+        pilot = self._pilot
+        if self._task and not (self._was_interrupted or pilot.has_stopped or pilot.is_at_a_chore):
+            self._was_interrupted = self._task.cancel()
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        finish(self._end(BLOCKING, error))
+
+    async def __aexit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        task, self._task = self._task, None
+        if task and self._was_interrupted:
+            self._pilot.confirm_stop()
+            if task.uncancel() == 0 and isinstance(error, asyncio.CancelledError):
+                error = None
+        await self._end(AWAITING, error)
+
+    async def _end(self, flow: Flow, error: BaseException | None) -> None:
+        """Raises RunKilled if the run was stopped, whatever the block made of that."""
+        pilot = self._pilot
+        is_disguised = pilot.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
+        try:
+            if error is None or is_disguised:
+                await self.steps.chores.settle(flow, is_ending=True)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if isinstance(error, RunKilled) and pilot.stop:
+                pilot.confirm_stop()
+            self._close(*self._ending(error))
+
+    def _ending(self, error: BaseException | None) -> tuple[str, str | None]:
+        stop = self._pilot.stop if self._pilot.has_stopped else None
+        if stop:
+            return "failed" if isinstance(stop, BudgetSpent) else "killed", stop.rule
+        if isinstance(error, asyncio.CancelledError) and self._pilot.stop:
+            return "killed", self._pilot.stop.rule
+        if self._failure:
+            return "failed", self._failure
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            return "completed", None
+        if isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
+            return "cancelled", type(error).__name__
+        return "failed", "child_stopped" if isinstance(error, RunKilled) else describe_error(error)
+
+    def _close(self, status: str, reason: str | None) -> None:
+        pilot = self._pilot
+        output = None if self.output is None else as_json(self.output)
+        with pilot.lock:
+            if status == "killed":
+                pilot.confirm_stop()
+            pilot.decline_the_rest()
+            pilot.record(RunFinished, status=status, reason=reason, output=output)
+        pilot.link.dismiss(self.id, pilot)
+        pilot.link.hurry()
+        if self.parent:
+            with self.parent._pilot.lock:
+                self.parent._pilot.children.discard(pilot)
+                self.parent._pilot.is_safe_to_repeat &= pilot.is_safe_to_repeat
+        with suppress(ValueError):  # A generator can end in another context than it began in.
+            if self._token:
+                _current.reset(self._token)
+
+
+def _checked(kind: type[Event], fields: dict[str, Any]) -> Event | None:
+    """A bad figure is the agent's mistake, but no reason to stop it."""
+    try:
+        plain = {name: v.item() if hasattr(v, "item") else v for name, v in fields.items()}
+        event: Event = msgspec.convert({"run_id": "-", **plain}, kind, strict=False)
+        msgspec.json.encode(event)
+    except (ValueError, TypeError) as error:
+        log.warning("Keelwatch ignored a %s: %s", kind.__struct_config__.tag, error)
+        return None
+    return event

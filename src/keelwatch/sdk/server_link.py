@@ -1,0 +1,125 @@
+"""The link to a server. It connects on first use, and again in a forked child."""
+
+import atexit
+import logging
+import multiprocessing.util
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import httpx
+
+from keelwatch.rules.agent_policy import AgentPolicy
+from keelwatch.sdk.link import Link
+from keelwatch.sdk.listener import POLL_SECONDS, Listener, cache_file
+from keelwatch.sdk.reporter import Reporter
+
+log = logging.getLogger("keelwatch")
+
+EXIT_FLUSH_SECONDS = 3.0
+_REQUEST_SECONDS = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connection:
+    url: str
+    token: str = field(repr=False)
+    service: str
+    environment: str
+    buffer_bytes: int
+    startup_wait: float
+
+
+class ServerLink(Link):
+    reaches_operators = True
+
+    def __init__(self, own: AgentPolicy | None, clock: Callable[[], float], to: Connection) -> None:
+        super().__init__(own, clock)
+        self._to = to
+        self._lost = 0
+        self._disconnect()
+
+    @property
+    def dropped(self) -> int:
+        return self._lost + (self._reporter.dropped if self._reporter else 0)
+
+    def send(self, line: bytes) -> None:
+        (self._reporter or self._connect()).add(line)
+
+    def hurry(self) -> None:
+        if self._reporter:
+            self._reporter.hurry()
+
+    @property
+    def is_ready(self) -> bool:
+        return self._listener is not None and (
+            self._listener.has_tried.is_set() or time.monotonic() >= self._ready_by
+        )
+
+    def get_ready(self) -> None:
+        """The first run gives the server a moment to say which rules and orders apply."""
+        self._connect()
+        if self._listener:
+            self._listener.has_tried.wait(self._ready_by - time.monotonic())
+
+    def flush(self, timeout: float) -> bool:
+        return self._reporter is None or self._reporter.flush(timeout)
+
+    def close(self, timeout: float = EXIT_FLUSH_SECONDS) -> None:
+        with self._connecting:
+            reporter, listener = self._reporter, self._listener
+        if reporter is None or listener is None:
+            return
+        reporter.flush(timeout)
+        listener.close()
+        if unsent := reporter.close():
+            log.warning("Keelwatch could not deliver the last %d events", unsent)
+        self._lost += reporter.dropped + unsent
+        atexit.unregister(self.close)
+        self._disconnect()
+        self._http.close()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._lost = 0
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._connecting = threading.Lock()
+        self._reporter: Reporter | None = None
+        self._listener: Listener | None = None
+
+    def _connect(self) -> Reporter:
+        with self._connecting:
+            if self._reporter:
+                return self._reporter
+            to = self._to
+            self._http = http = http_client(to)
+            self._ready_by = time.monotonic() + to.startup_wait
+            cache = partial(cache_file, to.url, to.token, to.service, to.environment)
+            self._reporter = Reporter(partial(_post, http), self.deliver, to.buffer_bytes)
+            self._listener = Listener(partial(_ask, http, to), self.take_orders, cache)
+            atexit.register(self.close)
+            if multiprocessing.parent_process():  # Such a child leaves without running atexit.
+                multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+            return self._reporter
+
+
+def http_client(to: Connection) -> httpx.Client:
+    headers = {"authorization": f"Bearer {to.token}"} if to.token else {}
+    return httpx.Client(base_url=to.url, headers=headers, timeout=_REQUEST_SECONDS)
+
+
+def _post(http: httpx.Client, body: bytes) -> httpx.Response:
+    return http.post("/v1/events", content=body, headers={"content-type": "application/x-ndjson"})
+
+
+def _ask(http: httpx.Client, to: Connection, version: str) -> httpx.Response:
+    query = {"service": to.service, "environment": to.environment, "version": version}
+    return http.get(
+        "/v1/orders",
+        params=query | {"wait": str(POLL_SECONDS)},
+        timeout=POLL_SECONDS + _REQUEST_SECONDS,
+    )

@@ -1,0 +1,64 @@
+"""One run's events: each is judged in this process as the server will judge it, and sent on."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from keelwatch.rules.firing import Firing
+from keelwatch.runs.content import NestedTooDeeplyError, extract_content
+from keelwatch.runs.events import Event
+from keelwatch.runs.state import Run
+from keelwatch.sdk.link import Link
+from keelwatch.sdk.values import as_json
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Trail:
+    """Not safe across threads: its owner holds the lock."""
+
+    def __init__(
+        self, link: Link, run_id: str, identity: dict[str, Any], *, sends_content: bool
+    ) -> None:
+        self.run_id = run_id
+        self.run = Run()
+        self.sends_content = sends_content
+        self._link = link
+        self._identity = identity
+        self.renumber()
+
+    def renumber(self) -> None:
+        """Two processes that report on one run must not take each other's events for repeats."""
+        self._prefix = os.urandom(4).hex()
+
+    def add(self, kind: type[Event], at: float | None, fields: dict[str, Any]) -> Sequence[Firing]:
+        """Content must already be JSON. Time never runs backwards, as the server sorts by it."""
+        event = kind(
+            run_id=self.run_id,
+            id=f"{self._prefix}-{self.run.events}",
+            time=max(self._link.clock() if at is None else at, self.run.seen_at),
+            **self._identity,
+            **fields,
+        )
+        content = _content(event)
+        firings = self._link.rules.judge.observe(self.run, event)
+        for field in event.content_fields:
+            setattr(event, field, None)
+        line = _encode(event)
+        if content and self.sends_content:
+            line = b"%b,%b" % (line[:-1], content[1:])
+        self._link.send(line)
+        return firings
+
+
+def _content(event: Event) -> bytes | None:
+    try:
+        return extract_content(event)
+    except NestedTooDeeplyError as error:
+        field = str(error.field)
+        fingerprint = xxh3_64_hexdigest(getattr(event, field))
+        setattr(event, field, as_json(f"<{error}> #{fingerprint}"))
+        return _content(event)
