@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
 from sqlalchemy import ColumnElement, update
-from sqlmodel import col
+from sqlmodel import col, select
 
+from keelwatch.incidents import holds
 from keelwatch.rules.actions import Action, directive_id
+from keelwatch.rules.orders import BY_OPERATOR
+from keelwatch.rules.orders import Instruction as Instruction
 from keelwatch.runs.events import ActionResult
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
-from keelwatch.store.tables.directives import DIRECTIVE_IS_PENDING, Directive
+from keelwatch.store.tables.directives import DIRECTIVE_IS_PENDING, Directive, Hold
 from keelwatch.store.tables.incidents import Incident
 
 LIFETIME = 3600.0
@@ -23,18 +25,6 @@ _PENDING = (
     "SELECT run_key, id, action, rule, reason, argument, tool FROM directives "
     "WHERE run_key IN ({list}) AND status = 'pending' ORDER BY fired_at, rule, position"
 )
-
-
-class Instruction(msgspec.Struct, omit_defaults=True):
-    """A directive as its agent gets it, in every reply until it sends an action_result."""
-
-    id: str
-    run_id: str
-    action: str
-    rule: str
-    reason: str
-    argument: str | None = None
-    tool: str | None = None
 
 
 def draft(
@@ -49,38 +39,90 @@ def draft(
     now: float,
 ) -> Iterator[dict[str, Any]]:
     """Rows for `issue`."""
-    reachable = stored.run.takes_directives
+    run_id, rule = stored.run_id, incident.rule
     for position, action in enumerate(actions):
-        yield {
-            "run_key": stored.key,
-            "id": directive_id(stored.run_id, incident.rule, occurrence, action.name),
-            "project_id": incident.project_id,
-            "incident_id": incident.id,
-            "rule": incident.rule,
-            "fired_at": fired_at,
-            "position": position,
-            "action": action.name,
-            "argument": action.argument,
-            "tool": tool,
-            "reason": reason,
-            "status": "pending" if reachable else "undeliverable",
-            "detail": None if reachable else UNREACHABLE,
-            "created_at": now,
-            "expires_at": now + LIFETIME,
-        }
+        identity = directive_id(run_id, rule, occurrence, action.name)
+        order = Instruction(identity, run_id, action.name, rule, reason, action.argument, tool)
+        row = _row(incident.project_id, stored, order, incident.id, now)
+        yield row | {"fired_at": fired_at, "position": position}
 
 
-def issue(tx: Transaction, drafts: list[dict[str, Any]]) -> None:
+def draft_standing(
+    stored: StoredRun, incident: Incident, actions: Sequence[Action], now: float
+) -> Iterator[dict[str, Any]]:
+    """A window incident asks the same of a run once, however long it lasts."""
+    return draft(
+        stored,
+        incident,
+        actions,
+        occurrence=incident.uid,
+        reason=incident.cause,
+        tool=incident.subject or None,
+        fired_at=now,
+        now=now,
+    )
+
+
+def _row(
+    project_id: int, stored: StoredRun, order: Instruction, incident_id: int | None, now: float
+) -> dict[str, Any]:
+    reachable = stored.run.takes_directives
+    return {
+        "run_key": stored.key,
+        "id": order.id,
+        "project_id": project_id,
+        "incident_id": incident_id,
+        "rule": order.rule,
+        "fired_at": now,
+        "position": 0,
+        "action": order.action,
+        "argument": order.argument,
+        "tool": order.tool,
+        "reason": order.reason,
+        "status": "pending" if reachable else "undeliverable",
+        "detail": None if reachable else UNREACHABLE,
+        "created_at": now,
+        "expires_at": now + LIFETIME,
+    }
+
+
+def issue(tx: Transaction, incident: Incident, drafts: list[dict[str, Any]]) -> None:
+    """Actions that are suspended are recorded too, as declined."""
+    if not drafts:
+        return
+    in_force = holds.in_force(tx, incident.project_id)
+    if held := holds.suspension_of(in_force, incident.rule, incident.service, incident.environment):
+        for row in drafts:
+            row.update(status="declined", detail=held.explanation)
     bulk.insert_new(tx, Directive, drafts)
 
 
-def record_result(tx: Transaction, stored: StoredRun, result: ActionResult) -> Directive | None:
+def issue_order(
+    tx: Transaction,
+    project_id: int,
+    stored: StoredRun,
+    order: Instruction,
+    incident_id: int | None = None,
+) -> None:
+    """A person's order, which no suspension touches."""
+    bulk.insert_new(tx, Directive, [_row(project_id, stored, order, incident_id, tx.now)])
+
+
+def load(tx: Transaction, run_keys: Iterable[int]) -> dict[tuple[int, str], Directive]:
+    """Every directive of these runs, by run key and id."""
+    return {
+        (directive.run_key, directive.id): directive
+        for keys in bulk.chunks(sorted(run_keys))
+        for directive in tx.exec(select(Directive).where(col(Directive.run_key).in_(keys)))
+    }
+
+
+def record_result(tx: Transaction, directive: Directive, result: ActionResult) -> bool:
     """The agent's first word on a directive stands, even after we had given up on it."""
-    directive = tx.get(Directive, (stored.key, result.directive_id))
-    if directive is None or directive.reported_at is not None:
-        return None
+    if directive.reported_at is not None:
+        return False
     directive.status, directive.detail, directive.reported_at = result.status, result.detail, tx.now
-    return directive
+    return True
 
 
 def outstanding(tx: Transaction, runs: Iterable[StoredRun]) -> dict[str, list[Instruction]]:
@@ -101,7 +143,18 @@ def outstanding(tx: Transaction, runs: Iterable[StoredRun]) -> dict[str, list[In
 
 
 def withdraw(tx: Transaction, incident: Incident) -> None:
-    _give_up(tx, col(Directive.incident_id) == incident.id, "the incident ended first")
+    which = (col(Directive.incident_id) == incident.id) & (col(Directive.rule) != BY_OPERATOR)
+    _give_up(tx, which, "the incident ended first")
+
+
+def call_off(tx: Transaction, suspension: Hold) -> None:
+    """Decline the automatic actions that a new suspension covers and no agent has confirmed."""
+    covered = select(Incident.id).where(Incident.project_id == suspension.project_id)
+    for name in ("rule", "service", "environment"):
+        if value := getattr(suspension, name):
+            covered = covered.where(getattr(Incident, name) == value)
+    which = col(Directive.incident_id).in_(covered) & (col(Directive.rule) != BY_OPERATOR)
+    _give_up(tx, which, holds.as_suspended(suspension).explanation, "declined")
 
 
 def expire(tx: Transaction) -> list[tuple[int | None, str]]:
@@ -109,11 +162,9 @@ def expire(tx: Transaction) -> list[tuple[int | None, str]]:
     return _give_up(tx, col(Directive.expires_at) <= tx.now, "the agent did not answer in time")
 
 
-def _give_up(tx: Transaction, which: ColumnElement[bool], why: str) -> list[tuple[int | None, str]]:
-    closing = (
-        update(Directive)
-        .where(DIRECTIVE_IS_PENDING, which)
-        .values(status="undeliverable", detail=why)
-    )
+def _give_up(
+    tx: Transaction, which: ColumnElement[bool], why: str, status: str = "undeliverable"
+) -> list[tuple[int | None, str]]:
+    closing = update(Directive).where(DIRECTIVE_IS_PENDING, which).values(status=status, detail=why)
     returning = closing.returning(col(Directive.incident_id), col(Directive.action))
     return [(incident_id, action) for incident_id, action in tx.connection().execute(returning)]

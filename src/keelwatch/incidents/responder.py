@@ -6,16 +6,16 @@ from typing import Any
 
 from keelwatch.incidents import directives
 from keelwatch.incidents.lifecycle import (
-    Cause,
     Lifecycle,
     add_runs,
     open_or_renew,
-    open_without_rule,
 )
+from keelwatch.incidents.reports import Reports, adopt
 from keelwatch.incidents.unhandled import review_held
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.rules.actions import KILL
 from keelwatch.rules.firing import Firing
+from keelwatch.rules.orders import ASK_APPROVAL
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.runs.events import ActionResult, RuleFired
@@ -23,6 +23,7 @@ from keelwatch.runs.state import Run
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
+from keelwatch.store.tables.directives import Directive
 from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import FiringRow
 
@@ -72,7 +73,7 @@ class Responder:
                 now=tx.now,
             )
         ]
-        directives.issue(tx, drafts)
+        directives.issue(tx, incident, drafts)
         if is_new and not incident.held:
             self._lifecycle.announce(tx, incident)
         live = {stored.key for stored, _ in firings if stored.run.finish is None}
@@ -85,41 +86,42 @@ class Responder:
             )
         return incident
 
-    def to_results(self, results: Iterable[tuple[StoredRun, ActionResult | RuleFired]]) -> None:
-        went_wrong = False
-        for stored, result in results:
-            if isinstance(result, RuleFired):
-                self._to_report(stored, result)
-                continue
-            directive = directives.record_result(self._tx, stored, result)
-            if directive is None or directive.status == "applied":
-                continue
-            went_wrong = True
-            if directive.action == KILL and directive.incident_id and stored.run.finish is None:
-                incident = self._tx.get_one(Incident, directive.incident_id)
-                self._lifecycle.escalate(
-                    self._tx, incident, f"an agent answered a kill with '{result.status}'"
-                )
-        if went_wrong:
+    def to_results(self, news: Sequence[tuple[StoredRun, ActionResult | RuleFired]]) -> None:
+        reports = [(stored, event) for stored, event in news if isinstance(event, RuleFired)]
+        results = [(stored, event) for stored, event in news if isinstance(event, ActionResult)]
+        if reports:
+            Reports(self._tx, self._project_id, self._lifecycle).take(reports)
+        went_wrong = bool(results) and self._record(results)
+        if went_wrong or any(report.page == "if_unhandled" for _, report in reports):
             review_held(self._tx, self._lifecycle, self._project_id)
 
-    def _to_report(self, stored: StoredRun, report: RuleFired) -> None:
-        if stored.origin != "live":
-            return
-        run = stored.run
-        cause = Cause(report.rule, run.service_name, run.environment_name)
-        incident, is_new = open_without_rule(
-            self._tx,
-            self._project_id,
-            cause,
-            severity=report.severity,
-            title=f"{report.rule}: {run.service_name}",
-            detail=report.cause or report.rule,
-            actions=report.actions,
-        )
-        add_runs(self._tx, incident, {stored.key})
-        if is_new:
-            self._lifecycle.announce(self._tx, incident)
+    def _record(self, results: list[tuple[StoredRun, ActionResult]]) -> bool:
+        """Returns whether any action was not applied."""
+        tx = self._tx
+        issued = directives.load(tx, {stored.key for stored, _ in results})
+        if strays := [(s, r) for s, r in results if (s.key, r.directive_id) not in issued]:
+            adopt(tx, self._project_id, strays)
+            issued |= directives.load(tx, {stored.key for stored, _ in strays})
+        went_wrong = False
+        for stored, result in results:
+            directive = issued.get((stored.key, result.directive_id))
+            if directive and directives.record_result(tx, directive, result):
+                went_wrong |= result.status != "applied"
+                if directive.incident_id and stored.run.finish is None:
+                    self._call_for_a_person(directive, directive.incident_id)
+        return went_wrong
+
+    def _call_for_a_person(self, directive: Directive, incident_id: int) -> None:
+        tx, lifecycle = self._tx, self._lifecycle
+        if directive.action == KILL and directive.status != "applied":
+            why = f"an agent answered a kill with '{directive.status}'"
+            lifecycle.escalate(tx, tx.get_one(Incident, incident_id), why)
+        elif directive.action == ASK_APPROVAL and directive.status == "applied":
+            incident = tx.get_one(Incident, incident_id)
+            if incident.escalated or incident.status != "open":
+                lifecycle.remark(tx, incident, "approval", "A run waits for approval")
+            else:
+                lifecycle.escalate(tx, incident, "a run waits for approval")
 
     def to_activity(self, runs: Collection[StoredRun], rulebook: Rulebook) -> None:
         """While a window incident lasts, each run that it touches joins it and gets its actions."""
@@ -150,18 +152,9 @@ def involve(tx: Transaction, incident: Incident, rule: Rule, runs: Iterable[Stor
         row
         for key in add_runs(tx, incident, set(affected))
         if affected[key].run.ended_at is None
-        for row in directives.draft(
-            affected[key],
-            incident,
-            actions,
-            occurrence=incident.uid,
-            reason=incident.cause,
-            tool=tool or None,
-            fired_at=tx.now,
-            now=tx.now,
-        )
+        for row in directives.draft_standing(affected[key], incident, actions, tx.now)
     ]
-    directives.issue(tx, drafts)
+    directives.issue(tx, incident, drafts)
 
 
 def _is_affected(run: Run, tool: str, *, acts: bool) -> bool:

@@ -1,14 +1,16 @@
-from sqlalchemy import literal_column
+from sqlalchemy import literal_column, text
 from sqlmodel import Field, col
 
 from keelwatch.store.tables.base import (
     BIG,
+    NEVER_REUSE_KEYS,
     PENDING,
     Table,
     incident_key,
     moment,
     partial_index,
     project_key,
+    serial,
 )
 
 
@@ -37,3 +39,29 @@ class Directive(Table, table=True):
 
 # Spelt as in the partial index: a bound parameter would keep the planner from using it.
 DIRECTIVE_IS_PENDING = col(Directive.status) == literal_column("'pending'")
+
+
+class Hold(Table, table=True):
+    """A pause of a service's runs, or a suspension of automatic actions. Null means any."""
+
+    __tablename__ = "holds"
+    __table_args__ = (
+        partial_index("ix_holds_in_force", "until", where=text("lifted_at IS NULL")),
+        NEVER_REUSE_KEYS,
+    )
+
+    id: int = serial()
+    project_id: int = project_key()
+    kind: str
+    service: str | None
+    environment: str | None
+    rule: str | None
+    reason: str | None
+    placed_by: str
+    placed_at: float = moment()
+    until: float | None = moment(default=None)
+    lifted_by: str | None = None
+    lifted_at: float | None = moment(default=None)
+
+    def covers(self, service: str, environment: str) -> bool:
+        return self.service in (None, service) and self.environment in (None, environment)

@@ -1,0 +1,213 @@
+"""What an operator does to single runs: kills them, and answers what they ask."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import exists, func, tuple_
+from sqlalchemy.orm import aliased
+from sqlmodel import col, select
+
+from keelwatch.access import audit
+from keelwatch.access.callers import Caller
+from keelwatch.api.errors import ConflictError, NotFoundError
+from keelwatch.api.links import Links
+from keelwatch.api.queries import Page
+from keelwatch.control.views import ApprovalQuery, ApprovalView, OrderView
+from keelwatch.incidents import directives
+from keelwatch.incidents.desk import find_incident
+from keelwatch.incidents.lifecycle import Lifecycle
+from keelwatch.rules.actions import KILL, directive_id
+from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, BY_OPERATOR, DENY, Instruction
+from keelwatch.store import run_rows
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.run_rows import StoredRun
+from keelwatch.store.tables.directives import Directive
+from keelwatch.store.tables.incidents import Incident, IncidentRun
+from keelwatch.store.tables.runs import RunRow
+
+_IS_LIVE = col(RunRow.status).in_(["running", "waiting"])
+
+
+class RunControl:
+    def __init__(self, database: Database, lifecycle: Lifecycle, links: Links) -> None:
+        self._database = database
+        self._lifecycle = lifecycle
+        self._links = links
+
+    def kill(self, caller: Caller, run_id: str, reason: str | None = None) -> OrderView:
+        """Its child runs are killed too. Safe to repeat."""
+        caller.require("operate")
+        with self._database.write() as tx:
+            stored = _find(tx, caller.project_id, run_id)
+            if stored.run.finish:
+                raise ConflictError(f"the run has already ended as {stored.run.status}")
+            for child in _live_descendants(tx, caller.project_id, stored):
+                _order_kill(tx, caller, child, reason)
+            audit.record(tx, caller.project_id, caller.name, "run.kill", run_id, reason=reason)
+            return _order_kill(tx, caller, stored, reason)
+
+    def kill_affected(self, caller: Caller, incident_id: int) -> list[OrderView]:
+        """Kill each live run of an incident."""
+        caller.require("operate")
+        with self._database.write() as tx:
+            incident = find_incident(tx, caller.project_id, incident_id)
+            runs = run_rows.load(tx, caller.project_id, tx.exec(live_runs_of(incident)).all())
+            if not runs:
+                raise ConflictError(f"incident {incident_id} has no live run")
+            orders = [_order_kill(tx, caller, run, None, incident_id) for run in runs.values()]
+            text = f"Asked to kill {len(orders)} live run{'s' * (len(orders) > 1)}"
+            self._lifecycle.remark(tx, incident, "kill", text, caller.name)
+            audit.record(tx, caller.project_id, caller.name, "incident.kill", incident_id)
+            return orders
+
+    def approvals(self, project_id: int, wanted: ApprovalQuery) -> Page[ApprovalView]:
+        """The oldest first."""
+        with self._database.read() as tx:
+            rows = open_questions(tx, project_id, wanted)
+        page, cursor = wanted.cut(rows, lambda row: (row[0].reported_at or 0.0, row[0].run_key))
+        views = [
+            ApprovalView.model_validate(
+                asked.model_dump()
+                | {"run_id": run_id, "service": service, "environment": environment}
+                | {"question": asked.detail, "asked_at": asked.reported_at}
+                | {"url": self._links.run(run_id)}
+            )
+            for asked, run_id, service, environment in page
+        ]
+        return Page(items=views, next=cursor)
+
+    def decide(
+        self,
+        caller: Caller,
+        run_id: str,
+        *,
+        approve: bool,
+        approval_id: str | None = None,
+        reason: str | None = None,
+    ) -> OrderView:
+        """The first decision stands."""
+        caller.require("operate")
+        project_id, action = caller.project_id, APPROVE if approve else DENY
+        with self._database.write() as tx:
+            stored = _find(tx, project_id, run_id)
+            questions = open_questions(tx, project_id, ApprovalQuery(run_id=run_id))
+            if not questions or approval_id not in (None, questions[0][0].id):
+                raise ConflictError(
+                    "the run does not wait for that approval: it was answered, or it timed out"
+                )
+            asked, verb = questions[0][0], "approved" if approve else "denied"
+            order = Instruction(
+                directive_id(run_id, BY_OPERATOR, asked.id, action),
+                run_id,
+                action,
+                BY_OPERATOR,
+                _signed(f"{caller.name} {verb} it", reason),
+                argument=asked.id,
+                tool=asked.tool,
+            )
+            audit.record(tx, project_id, caller.name, f"run.{action}", run_id, reason=reason)
+            if asked.incident_id:
+                incident = tx.get_one(Incident, asked.incident_id)
+                text = f"{verb.capitalize()} a waiting run"
+                self._lifecycle.remark(tx, incident, "approval", text, caller.name)
+            return _issue(tx, project_id, stored, order, asked.incident_id)
+
+
+def live_runs_of(incident: Incident) -> Any:
+    return (
+        select(RunRow.run_id)
+        .join(IncidentRun, col(IncidentRun.run_key) == RunRow.key)
+        .where(IncidentRun.incident_id == incident.id, _IS_LIVE)
+    )
+
+
+def open_questions(
+    tx: Transaction, project_id: int, wanted: ApprovalQuery
+) -> Sequence[tuple[Directive, str, str, str]]:
+    """A waiting run's last word on any directive is that it paused, and nobody has decided."""
+    other = aliased(Directive)
+    is_settled = exists().where(
+        col(other.run_key) == Directive.run_key,
+        (col(other.argument) == Directive.id)
+        | (
+            col(other.action).in_([ASK_APPROVAL, "pause"])
+            & (col(other.status) == "applied")
+            & (
+                tuple_(col(other.reported_at), col(other.fired_at))
+                > tuple_(col(Directive.reported_at), col(Directive.fired_at))
+            )
+        ),
+    )
+    query = (
+        select(Directive, RunRow.run_id, RunRow.service, RunRow.environment)
+        .join(RunRow, col(RunRow.key) == Directive.run_key)
+        .where(Directive.project_id == project_id, RunRow.status == "waiting", ~is_settled)
+        .where(Directive.action == ASK_APPROVAL, Directive.status == "applied")
+    )
+    for name in ("service", "environment", "run_id"):
+        if value := getattr(wanted, name):
+            query = query.where(RunRow.project_id == project_id, getattr(RunRow, name) == value)
+    if wanted.incident is not None:
+        query = query.where(Directive.incident_id == wanted.incident)
+    order = (col(Directive.reported_at), col(Directive.run_key))
+    since, until = wanted.period(tx.now)
+    query = query.where(order[0].between(since or 0.0, until or 1e12))
+    if position := wanted.position():
+        query = query.where(tuple_(*order) > position)
+    return tx.exec(query.order_by(*order).limit(wanted.limit + 1)).all()
+
+
+def _find(tx: Transaction, project_id: int, run_id: str) -> StoredRun:
+    if stored := run_rows.load(tx, project_id, [run_id]).get(run_id):
+        return stored
+    raise NotFoundError(f"there is no run {run_id[:256]!r}")
+
+
+def _live_descendants(tx: Transaction, project_id: int, root: StoredRun) -> list[StoredRun]:
+    """They may be in other processes, which would not hear of their parent's end."""
+    clock_skew = 60
+    children = tx.exec(
+        select(RunRow.run_id, RunRow.parent_run_id).where(
+            RunRow.project_id == project_id,
+            RunRow.started_at >= root.run.started_at - clock_skew,
+            _IS_LIVE,
+            col(RunRow.parent_run_id).is_not(None),
+        )
+    ).all()
+    family = {root.run_id}
+    while found := {child for child, parent in children if parent in family} - family:
+        family |= found
+    return list(run_rows.load(tx, project_id, family - {root.run_id}).values())
+
+
+def _order_kill(
+    tx: Transaction,
+    caller: Caller,
+    stored: StoredRun,
+    reason: str | None,
+    incident_id: int | None = None,
+) -> OrderView:
+    """A kill that is still pending is the same kill. One that came to nothing is tried anew."""
+    settled = select(func.count()).where(
+        Directive.run_key == stored.key,
+        Directive.rule == BY_OPERATOR,
+        Directive.action == KILL,
+        Directive.status != "pending",
+    )
+    occurrence = 1 + (tx.exec(settled).one() if stored.run.takes_directives else 0)
+    identity = directive_id(stored.run_id, BY_OPERATOR, occurrence, KILL)
+    why = _signed(f"killed by {caller.name}", reason)
+    order = Instruction(identity, stored.run_id, KILL, BY_OPERATOR, why)
+    return _issue(tx, caller.project_id, stored, order, incident_id)
+
+
+def _issue(
+    tx: Transaction, project_id: int, stored: StoredRun, order: Instruction, incident_id: int | None
+) -> OrderView:
+    directives.issue_order(tx, project_id, stored, order, incident_id)
+    issued = tx.get_one(Directive, (stored.key, order.id))
+    return OrderView.model_validate(issued.model_dump() | {"run_id": stored.run_id})
+
+
+def _signed(text: str, reason: str | None) -> str:
+    return f"{text}: {reason}" if reason else text
