@@ -12,7 +12,8 @@ import msgspec
 
 from keelwatch.api.errors import RequestError
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
-from keelwatch.runs.events import Event, Step
+from keelwatch.runs.events import Event, Message, Metered, RunFinished, Step
+from keelwatch.runs.prices import Prices
 from keelwatch.runs.state import Origin
 from keelwatch.runs.tool_policy import arguments_text
 from keelwatch.store import event_format
@@ -73,6 +74,7 @@ class Batch(msgspec.Struct):
     inlet: Inlet
     events: list[Admitted]  # In time order.
     rejected: list[Rejection]
+    has_ends_of_traces: bool = False
 
 
 class Preparation(msgspec.Struct, frozen=True):
@@ -82,6 +84,7 @@ class Preparation(msgspec.Struct, frozen=True):
     now: float
     # Polling exemptions can look at a step's arguments.
     keeps_arguments: bool = False
+    prices: Prices = Prices()
 
 
 def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
@@ -105,7 +108,12 @@ def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Bat
     for entry, content in zip(admitted, contents, strict=True):
         entry.content = content
     admitted.sort(key=attrgetter("event.time"))
-    return Batch(how.inlet, admitted, rejected)
+    ends_traces = any(is_end_of_trace(entry.event) for entry in admitted)
+    return Batch(how.inlet, admitted, rejected, ends_traces)
+
+
+def is_end_of_trace(event: Event) -> bool:
+    return type(event) is RunFinished and event.scope == "trace"
 
 
 def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
@@ -117,19 +125,22 @@ unpack_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
 def _admit(event: Event, how: Preparation, arrived_at: float) -> Admitted:
-    event.time = arrived_at if event.time is None else _checked_time(event.time, how.now)
+    event.time = arrived_at if event.time is None else checked_time(event.time, how.now)
     _check_names(event)
+    if isinstance(event, Metered) and event.cost_usd is None:
+        event.cost_usd = how.prices.cost_of(event, event.time)
     content = extract_content(event)
-    arguments = arguments_text(event) if how.keeps_arguments and isinstance(event, Step) else None
+    has_arguments = how.keeps_arguments and isinstance(event, Step | Message)
+    arguments = arguments_text(event) if has_arguments else None  # type: ignore[arg-type]
     for field in event.content_fields:
         setattr(event, field, None)
     admitted = Admitted(event, event_format.id_hash(event), event_format.pack_body(event), content)
-    if arguments and isinstance(event, Step):
+    if arguments and isinstance(event, Step | Message):
         event.args = arguments
     return admitted
 
 
-def _checked_time(time: float | datetime, now: float) -> float:
+def checked_time(time: float | datetime, now: float) -> float:
     at = time.timestamp() if isinstance(time, datetime) else time
     if EARLIEST <= at <= now + FURTHEST_AHEAD:
         return at

@@ -68,8 +68,8 @@ class Intake:
         now = self._clock()
         # Arrival stamps never step back behind an earlier request's, unless the clock was reset.
         now = self._next_stamp if 0 < self._next_stamp - now < 60 else now
-        policy = self._engine_of(inlet.project_id).rulebook.tool_policy
-        how = Preparation(inlet, now, policy.reads_arguments)
+        rulebook = self._engine_of(inlet.project_id).rulebook
+        how = Preparation(inlet, now, rulebook.tool_policy.reads_arguments, rulebook.price_list)
         if len(body) <= _INLINE_BYTES:
             batch = prepare(decode(body), how)
         else:

@@ -13,7 +13,9 @@ from keelwatch.metrics.tally import Tally
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.run_judge import RunJudge
-from keelwatch.runs.events import ActionResult, Event, RuleFired
+from keelwatch.runs.delegation import is_among
+from keelwatch.runs.events import ActionResult, Event, Heartbeat, ModelCall, RuleFired
+from keelwatch.runs.usage import totals_as_calls
 from keelwatch.store import event_rows, run_rows
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
@@ -47,18 +49,25 @@ class Ledger:
         self._changed: list[StoredRun] = []
         self._fired: list[tuple[StoredRun, Firing]] = []
         self._results: list[tuple[StoredRun, ActionResult | RuleFired]] = []
+        # Those in which a run has begun or been suspended.
+        self.sessions: set[str] = set()
 
     def add(self, stored: StoredRun, events: Sequence[Event]) -> None:
         """Fold in all of a run's new events. Call it, or `wake`, once for each run."""
         run, judge = stored.run, self._engine.judge
-        before, next_check = _outline(run), run.next_check
+        before, next_check, session_id = _outline(run), run.next_check, run.session_id
+        totals, delegations = totals_as_calls(run) if run.totals else (), run.delegations
         for event in events:
             for firing in judge.observe(run, event):
                 self._fired.append((stored, firing))
             if type(event) is ActionResult or type(event) is RuleFired:
                 self._results.append((stored, event))
         run.heard_at = self._tx.now
-        self._tally.count_events(self._recount(stored, before), events)
+        if run.session_id and (session_id is None or run.is_suspended):
+            self.sessions.add(run.session_id)
+
+        place = self._recount(stored, before, totals, delegations)
+        self._tally.count_events(place, _as_counted(events, run.delegations))
 
         # Otherwise the deadline has only moved later, and the sweep will find that out.
         if stored.columns_changed or run.next_check < next_check:
@@ -71,7 +80,7 @@ class Ledger:
         run, judge = stored.run, self._engine.judge
         before = _outline(run)
         self._fired += [(stored, firing) for firing in judge.wake(run, self._tx.now, resumed_at)]
-        self._recount(stored, before)
+        self._recount(stored, before, totals_as_calls(run), run.delegations)
         stored.check_at, stored.columns_changed = judge.due_at(run, resumed_at), True
 
     def close(self) -> None:
@@ -83,11 +92,17 @@ class Ledger:
         self._responder.to_activity(self._changed, self._engine.rulebook)
         self._responder.to_results(self._results)
 
-    def _recount(self, stored: StoredRun, before: object) -> Place:
-        """Correct what the run adds to the rollups, and return where its events count."""
+    def _recount(
+        self, stored: StoredRun, before: object, totals: Sequence[ModelCall], delegations: bytes
+    ) -> Place:
+        """Correct what the run adds to the rollups, and return where its events count.
+
+        `before`, `totals` and `delegations` are as they were when it was last counted.
+        """
         self._changed.append(stored)
-        run, counter = stored.run, self._engine.counter
-        if before == _outline(run) and run.finish is None:
+        run, counter, tally = stored.run, self._engine.counter, self._tally
+        has_news = totals or run.totals or delegations is not run.delegations
+        if before == _outline(run) and run.finish is None and not has_news:
             place = counter.place(run, stored.origin)
             if not self._has_slices or place == decode_contribution(stored.counted).place:
                 return place
@@ -95,11 +110,24 @@ class Ledger:
         current = counter.contribution(run, stored.origin)
         if stored.counted:
             former = decode_contribution(stored.counted)
-            self._tally.count_run(former, -1)
-            if former.place != current.place:
-                earlier_events = event_rows.without_content(self._tx, stored.key, stored.run_id)
-                self._tally.count_events(former.place, earlier_events, -1)
-                self._tally.count_events(current.place, earlier_events)
-        self._tally.count_run(current)
+            tally.count_run(former, -1)
+            tally.count_usage(former.place, totals, -1)
+            if former.place != current.place or delegations != run.delegations:
+                earlier = event_rows.without_content(self._tx, stored.key, stored.run_id)
+                tally.count_events(former.place, _as_counted(earlier, delegations), -1)
+                tally.count_events(current.place, _as_counted(earlier, run.delegations))
+        tally.count_run(current)
+        if run.totals:
+            tally.count_usage(current.place, totals_as_calls(run))
         stored.counted, stored.columns_changed = encode(current), True
         return current.place
+
+
+def _as_counted(events: Sequence[Event], delegations: bytes) -> Sequence[Event]:
+    """The call of a sub-agent counts as an event, and not towards the figures of a tool."""
+    if not delegations:
+        return events
+    return [
+        Heartbeat(run_id=event.run_id, time=event.time) if is_among(delegations, event) else event
+        for event in events
+    ]

@@ -48,9 +48,9 @@ def decode_one(item: bytes) -> Event | InvalidEventError:
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            return _one.decode(_as_strict_json(item))
+            return _one.decode(as_strict_json(item))
     except msgspec.ValidationError as error:
-        return _explain(str(error))
+        return explain(str(error))
     except RecursionError:
         return InvalidEventError(None, str(NestedTooDeeplyError()))
     except UnicodeError:
@@ -59,13 +59,13 @@ def decode_one(item: bytes) -> Event | InvalidEventError:
         return InvalidEventError(None, f"not valid JSON: {error}")
 
 
-def _as_strict_json(item: bytes) -> bytes:
+def as_strict_json(item: bytes) -> bytes:
     """Python writes NaN and lone surrogates into JSON. They become the text "NaN" and "?"."""
     value = json.loads(item.decode(), parse_constant=str, strict=False)
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-def _explain(message: str) -> InvalidEventError:
+def explain(message: str) -> InvalidEventError:
     if missing := _MISSING.fullmatch(message):
         return InvalidEventError(missing[1], "is required")
     place = _PLACE.search(message)

@@ -11,7 +11,8 @@ from sqlmodel import col, select
 from keelwatch.incidents import directives
 from keelwatch.incidents.directives import Instruction
 from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.ingest.batch import Admitted, Batch, Inlet, Rejection
+from keelwatch.ingest import closings
+from keelwatch.ingest.batch import Admitted, Batch, Inlet, Preparation, Rejection, prepare
 from keelwatch.ingest.ledger import Engine, Ledger
 from keelwatch.runs.events import Event, seconds
 from keelwatch.runs.state import Run
@@ -60,7 +61,7 @@ class Recorder:
                 receipts += self._record_alike(tx, inlet, alike, runs)
                 touched.append((inlet.project_id, runs.values()))
         for project_id, saved in touched:
-            self._cache.keep(project_id, saved)
+            self._cache.keep(project_id, (stored for stored in saved if stored.key))
         return receipts
 
     def sweep(self, resumed_at: float) -> bool:
@@ -95,6 +96,8 @@ class Recorder:
         self, tx: Transaction, inlet: Inlet, batches: list[Batch], runs: dict[str, StoredRun]
     ) -> list[Receipt]:
         ledger = self._ledger(tx, inlet.project_id)
+        if any(batch.has_ends_of_traces for batch in batches):
+            batches = closings.without_idle_ends(batches, runs)
         fresh = _without_repeats(tx, runs, batches)
 
         by_run: dict[str, list[Event]] = defaultdict(list)
@@ -114,6 +117,10 @@ class Recorder:
                 for e in chain.from_iterable(fresh)
             ],
         )
+        if ledger.sessions and (ends := closings.resumed(tx, inlet.project_id, ledger.sessions)):
+            quiet = Inlet(inlet.project_id, inlet.origin, takes_directives=False)
+            closing = [prepare(ends, Preparation(quiet, now))]
+            self._record_alike(tx, quiet, closing, self._open_runs(tx, quiet, closing))
         pending = directives.outstanding(tx, runs.values())
         return [
             Receipt(
@@ -155,6 +162,9 @@ def _without_repeats(
         fresh.append([])
         for entry in batch.events:
             identity = (entry.event.run_id, entry.id_hash)
+            # History must not stir a live run, which could page somebody.
+            if batch.inlet.origin == "imported" and runs[identity[0]].origin == "live":
+                continue
             if entry.id_hash is None or identity not in seen:
                 seen.add(identity)
                 fresh[-1].append(entry)

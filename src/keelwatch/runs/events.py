@@ -8,6 +8,8 @@ from msgspec import Meta, Struct
 MAX_NAME_LENGTH = 256
 MAX_LABELS = 64
 MAX_DOLLARS = 10**5
+MAX_TOKENS = 10**9
+MAX_MILLISECONDS = 10**10
 
 Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 RequiredName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -19,8 +21,8 @@ LabelValue = (
     | float
 )
 Labels = Annotated[dict[Name, LabelValue | None], Meta(max_length=MAX_LABELS)]
-Tokens = Annotated[int, Meta(ge=0, le=10**9)]
-Milliseconds = Annotated[float, Meta(ge=0, le=10**10)]
+Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+Milliseconds = Annotated[float, Meta(ge=0, le=MAX_MILLISECONDS)]
 Dollars = Annotated[float, Meta(ge=0, le=MAX_DOLLARS)]
 
 FinishStatus = Literal["completed", "failed", "killed", "cancelled"]

@@ -14,6 +14,8 @@ from keelwatch.runs.progress import Progress
 DEFAULT_SERVICE = "unknown"
 DEFAULT_ENVIRONMENT = "default"
 NANOS_PER_DOLLAR = 10**9
+# Marks a run whose trace says that only a share of traces is kept.
+SAMPLED_LABEL = "sampled"
 
 Status = Literal["running", "waiting", "cancelled", "completed", "failed", "killed", "lost"]
 # Only live runs open incidents and feed window rules.

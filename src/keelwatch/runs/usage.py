@@ -1,9 +1,16 @@
 """Counts a run's tokens and cost once: from its model calls, or else from reported totals."""
 
-from keelwatch.runs.events import ModelCall, Usage
+from keelwatch.runs.events import MAX_TOKENS, Metered, ModelCall, Usage
 from keelwatch.runs.state import NANOS_PER_DOLLAR, Run, Totals
 
 MAX_SOURCES = 256
+
+
+def include_cached(usage: Metered) -> None:
+    """Some frameworks pass on Anthropic's own count of input, which leaves cached tokens out."""
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    if cached > (usage.input_tokens or 0):
+        usage.input_tokens = min(cached + (usage.input_tokens or 0), MAX_TOKENS)
 
 
 def count_model_call(run: Run, call: ModelCall) -> None:

@@ -1,0 +1,164 @@
+"""`keelwatch import` and `keelwatch export`."""
+
+import gzip
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from keelwatch.cli.api import Api
+from keelwatch.cli.output import AsJson, OutputFile, fail, printable, show
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_MOST_PROBLEMS_SHOWN = 100
+_TRIES_WHEN_BUSY = 60
+
+
+def add_to(app: typer.Typer) -> None:
+    app.command("import")(import_files)
+    app.command()(export)
+
+
+def import_files(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
+    service: Annotated[str | None, typer.Option(help="For events that name none.")] = None,
+    environment: Annotated[str | None, typer.Option(help="For events that name none.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Load past runs: Keelwatch events, OTLP JSON, shipit-agent events or ATIF trajectories.
+
+    They show on the board with the rules that they would have fired, and page nobody.
+    """
+    from keelwatch.ingest.files.reader import read_file
+    from keelwatch.ingest.files.upload import Upload
+
+    api, shown = Api(timeout=300), count(1)
+
+    def complain(problem: str) -> None:
+        if next(shown) <= _MOST_PROBLEMS_SHOWN:
+            print(printable(problem), file=sys.stderr)
+
+    upload = Upload(partial(_post, api), complain, service, environment)
+    with _progress() as progress:
+        total = sum(path.stat().st_size for path in files if path.is_file())
+        task = progress.add_task("", total=total)
+        for path in files:
+            progress.update(task, description=printable(path.name))
+            upload.send(path, read_file(path, partial(progress.advance, task)))
+
+    lines = [f"Imported {_many(upload.events, 'event')} of {_many(len(upload.runs), 'run')}."]
+    if upload.duplicates:
+        lines.append(f"Left out {_many(upload.duplicates, 'event')} that the server had already.")
+    if upload.problems:
+        named = "" if upload.problems <= _MOST_PROBLEMS_SHOWN else f"first {_MOST_PROBLEMS_SHOWN} "
+        lines.append(f"{_many(upload.problems, 'problem')}: see the {named}lines above.")
+    elif not upload.runs:
+        lines.append("Nothing in these files is about an agent.")
+    counts = {name: getattr(upload, name) for name in ("events", "duplicates", "problems")}
+    show(counts | {"runs": len(upload.runs)}, "\n".join(lines), as_json=as_json)
+    raise typer.Exit(1 if upload.problems else 0)
+
+
+def export(
+    output: OutputFile = None,
+    run: Annotated[list[str] | None, typer.Option(help="Only this run. May be repeated.")] = None,
+    service: Annotated[str | None, typer.Option(help="Only runs of this service.")] = None,
+    environment: Annotated[str | None, typer.Option(help="Only runs in this environment.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only runs with this status.")] = None,
+    since: Annotated[str | None, typer.Option(help="Such as 24h, or a time.")] = None,
+    until: Annotated[str | None, typer.Option(help="Like --since.")] = None,
+    content: Annotated[bool, typer.Option(help="Include arguments, results and messages.")] = True,
+) -> None:
+    """Write runs as JSON Lines that `keelwatch import` reads. A name ending in .gz is gzipped."""
+    api = Api()
+    wanted: dict[str, Any] = {
+        "service": service,
+        "environment": environment,
+        "since": since,
+        "until": until,
+    }
+    run_ids = run or [found["run_id"] for found in api.items("/v1/runs", status=status, **wanted)]
+    # An export that fails must not take the place of an earlier one, or look complete.
+    is_replaced = output is not None and (output.is_file() or not output.exists())
+    draft = output.with_name(f"{output.name}.partial") if output and is_replaced else output
+    opener = gzip.open if output and output.suffix.lower() == ".gz" else open
+    try:
+        with (
+            opener(draft, "wb") if draft else nullcontext(sys.stdout.buffer) as file,
+            _progress() as progress,
+        ):
+            for run_id in progress.track(run_ids[::-1], description="Exporting"):
+                file.writelines(_lines_of(api, run_id, content))
+        if output and draft and is_replaced:
+            draft.replace(output)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        fail(f"Cannot write {output}: {error.strerror}")
+    finally:
+        if draft and is_replaced:
+            with suppress(OSError):
+                draft.unlink()
+    typer.echo(f"Exported {_many(len(run_ids), 'run')}.", err=True)
+
+
+def _lines_of(api: Api, run_id: str, content: bool) -> Iterator[bytes]:
+    import msgspec
+
+    # A dot is escaped too, or a run named ".." would be read as a part of the path.
+    path = f"/v1/runs/{quote(run_id, safe='').replace('.', '%2E')}/events"
+    for event in api.items(path, content=content, digests=True):
+        yield msgspec.json.encode(event) + b"\n"
+
+
+def _post(api: Api, body: bytes) -> dict[str, Any]:
+    """Sending again is safe, since every event has an id."""
+    import httpx
+
+    options: dict[str, Any] = {"content": body, "params": {"origin": "imported"}}
+    for _ in range(_TRIES_WHEN_BUSY):
+        try:
+            reply = api.http.post("/v1/events", **options)
+        except httpx.TransportError:
+            break
+        if reply.status_code in (200, 422) and b'"rejected"' in reply.content:
+            return dict(reply.json())
+        if reply.status_code != 503:
+            break
+        time.sleep(1)
+    return dict(api.request("POST", "/v1/events", **options).json())  # Or it says what is wrong.
+
+
+def _progress() -> "Progress":
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+def _many(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,58 @@
+"""Ends that take more than one event to know: a trace that is over, and a resumed pause."""
+
+from collections.abc import Collection
+
+from keelwatch.ingest.batch import Batch, is_end_of_trace
+from keelwatch.runs.events import RunFinished, Waiting
+from keelwatch.store import bulk, run_rows
+from keelwatch.store.database import Transaction
+from keelwatch.store.run_rows import StoredRun
+
+_FOLLOWED = (
+    "SELECT paused.run_id, max(later.started_at) FROM runs AS paused JOIN runs AS later "
+    "ON later.project_id = paused.project_id AND later.session_id = paused.session_id "
+    "AND later.service = paused.service AND later.origin = paused.origin "
+    "AND later.started_at > paused.started_at AND later.parent_run_id IS NULL "
+    "WHERE paused.project_id = ? AND paused.status = 'waiting' "
+    "AND paused.session_id IN ({list}) GROUP BY paused.run_id"
+)
+
+
+def without_idle_ends(batches: list[Batch], runs: dict[str, StoredRun]) -> list[Batch]:
+    """Every trace has an end. It matters only to a run that has nothing else to end it."""
+    others = [e.event for batch in batches for e in batch.events if not is_end_of_trace(e.event)]
+    begun = {event.run_id for event in others}
+    ended = {event.run_id for event in others if isinstance(event, RunFinished | Waiting)}
+
+    def is_needed(run_id: str, batch: Batch) -> bool:
+        stored = runs[run_id]
+        reports_natively = stored.run.takes_directives and not batch.inlet.takes_directives
+        has_an_end = run_id in ended or stored.run.endings or stored.run.waiting
+        return bool(stored.key or run_id in begun) and not has_an_end and not reports_natively
+
+    return [
+        Batch(
+            batch.inlet,
+            [
+                entry
+                for entry in batch.events
+                if not is_end_of_trace(entry.event) or is_needed(entry.event.run_id, batch)
+            ],
+            batch.rejected,
+        )
+        for batch in batches
+    ]
+
+
+def resumed(tx: Transaction, project_id: int, sessions: Collection[str]) -> list[RunFinished]:
+    """An end for each suspended run that a later run of its session has taken over from."""
+    rows = [(session,) for session in sessions]
+    followed = dict(bulk.execute(tx, _FOLLOWED, rows, before=(project_id,)))
+    return [
+        # As cancelled, the first part of the task stays out of the rates, which count it once.
+        RunFinished(
+            run_id=run_id, id="resumed", time=run.suspended_at, status="cancelled", reason="resumed"
+        )
+        for run_id, stored in run_rows.load(tx, project_id, followed).items()
+        if (run := stored.run).is_suspended and followed[run_id] > run.suspended_at
+    ]

@@ -1,0 +1,1 @@
+"""Files of past runs, read into native events."""

@@ -1,0 +1,1 @@
+"""OpenTelemetry traces and logs, translated into native events one request at a time."""

@@ -1,0 +1,18 @@
+"""The decoders that the routes hand to the intake. They run in worker processes too."""
+
+from collections.abc import Iterable
+
+from keelwatch.ingest.batch import InvalidEventError
+from keelwatch.ingest.otlp import from_json, from_protobuf, logs, traces
+from keelwatch.runs.events import Event
+
+
+def decode_traces(body: bytes, *, is_json: bool, now: float) -> Iterable[Event | InvalidEventError]:
+    spans = from_json.spans(body) if is_json else from_protobuf.spans(body)
+    # One search of the body saves a look at every key of every span.
+    return traces.translate(spans, now, has_own=b"keelwatch." in body)
+
+
+def decode_logs(body: bytes, *, is_json: bool, now: float) -> Iterable[Event | InvalidEventError]:
+    records = from_json.log_records(body) if is_json else from_protobuf.log_records(body)
+    return logs.translate(records, now)

@@ -1,0 +1,107 @@
+"""OTLP's binary encoding."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from keelwatch.api.errors import UndecodableError
+from keelwatch.ingest.batch import InvalidEventError
+from keelwatch.ingest.otlp.spans import (
+    SPAN_ID_BYTES,
+    STATUS_ERROR,
+    TRACE_ID_BYTES,
+    Attributes,
+    LogRecord,
+    Resource,
+    Span,
+    SpanEvent,
+    hex_id,
+    optional_id,
+)
+
+Request = TypeVar("Request", bound=Message)
+
+
+def spans(body: bytes) -> Iterator[Span | InvalidEventError]:
+    for batch in _parse(TracesData, body).resource_spans:
+        resource = Resource.of(_attributes(batch.resource.attributes))
+        for group in batch.scope_spans:
+            scope = group.scope.name
+            for span in group.spans[:]:
+                try:
+                    status, events = span.status, span.events
+                    yield Span(
+                        resource,
+                        scope,
+                        hex_id(span.trace_id, TRACE_ID_BYTES, "traceId"),
+                        hex_id(span.span_id, SPAN_ID_BYTES, "spanId"),
+                        optional_id(span.parent_span_id, SPAN_ID_BYTES, "parentSpanId"),
+                        span.name,
+                        span.kind,
+                        span.start_time_unix_nano,
+                        span.end_time_unix_nano,
+                        _attributes(span.attributes[:]),
+                        [
+                            SpanEvent(e.name, e.time_unix_nano, _attributes(e.attributes))
+                            for e in events
+                        ]
+                        if events
+                        else (),
+                        status.message if status.code == STATUS_ERROR else None,
+                        span.trace_state,
+                    )
+                except InvalidEventError as error:
+                    yield error
+
+
+def log_records(body: bytes) -> Iterator[LogRecord | InvalidEventError]:
+    for batch in _parse(LogsData, body).resource_logs:
+        resource = Resource.of(_attributes(batch.resource.attributes))
+        for record in (record for group in batch.scope_logs for record in group.log_records):
+            try:
+                yield LogRecord(
+                    resource,
+                    optional_id(record.trace_id, TRACE_ID_BYTES, "traceId"),
+                    optional_id(record.span_id, SPAN_ID_BYTES, "spanId"),
+                    record.event_name,
+                    record.time_unix_nano or record.observed_time_unix_nano,
+                    _attributes(record.attributes),
+                    _value(record.body),
+                )
+            except InvalidEventError as error:
+                yield error
+
+
+def _parse(kind: type[Request], body: bytes) -> Request:
+    try:
+        return kind.FromString(body)
+    except DecodeError as error:
+        hint = ". JSON needs Content-Type: application/json" if body.startswith(b"{") else ""
+        raise UndecodableError(f"the body is not OTLP protobuf: {error}{hint}") from None
+
+
+def _attributes(pairs: Iterable[KeyValue]) -> Attributes:
+    # Nearly every value is text or a whole number, and asking which it is costs as much again.
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _value(value)
+        for pair in pairs
+    }
+
+
+def _value(value: AnyValue) -> Any:
+    match value.WhichOneof("value"):
+        case None:
+            return None
+        case "array_value":
+            return [_value(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return _attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return b64encode(value.bytes_value).decode()
+        case kind:
+            return getattr(value, kind)

@@ -1,0 +1,75 @@
+"""Corrects spans by their neighbours in the request.
+
+A call and the span around it end within moments of each other, so they nearly always travel
+together. Nothing here is needed for the final state of a run that is instrumented once.
+"""
+
+from itertools import pairwise
+from typing import TypeAlias
+
+from keelwatch.ingest.otlp.spans import Span
+from keelwatch.runs.events import Event, ModelCall, RunFinished, ToolCall
+
+# By trace id and span id. The span's main event comes first.
+Read: TypeAlias = dict[tuple[str, str | None], tuple[Span, list[Event]]]
+
+_NESTED_WITHIN = 4
+_TWIN_MARGIN_NS = 50 * 10**6
+
+
+def count_calls_once(read: Read) -> None:
+    """A framework and the client library below it may both report a call."""
+    repeats: list[tuple[list[Event], Event]] = []
+    calls = []
+    for span, events in read.values():
+        call = events[0] if events else None
+        if type(call) is ModelCall:
+            calls.append((span, call, events))
+        parent = read.get((span.trace_id, span.parent_id))
+        if call and parent and parent[1] and parent[0] is not span:
+            outer = parent[1][0]
+            if type(call) is ModelCall and type(outer) is ModelCall:
+                is_outer_better = outer.input_tokens and not call.input_tokens
+                repeats.append((events, call) if is_outer_better else (parent[1], outer))
+                call.agent = call.agent or outer.agent
+            elif type(call) is ToolCall and type(outer) is ToolCall and call.tool == outer.tool:
+                outer.server = outer.server or call.server
+                repeats.append((events, call))
+
+    if len({span.scope for span, _, _ in calls}) > 1:
+        calls.sort(key=lambda found: (found[0].trace_id, found[0].end_ns))
+        for (inner, call, events), (around, twin, others) in pairwise(calls):
+            if inner.parent_id != around.span_id and _are_twins(inner, call, around, twin):
+                is_inner_better = call.input_tokens and not twin.input_tokens
+                repeats.append((others, twin) if is_inner_better else (events, call))
+    for events, repeat in repeats:
+        events[:] = [event for event in events if event is not repeat]
+
+
+def mark_sub_agents(read: Read) -> None:
+    """The tool call would overrule its sub-agent's end anyway, but a rule might see it first."""
+    for span, events in read.values():
+        for event in events:
+            if type(event) is RunFinished and event.scope == "agent" and _is_in_tool(span, read):
+                event.scope = "sub_agent"
+
+
+def _are_twins(inner: Span, call: ModelCall, around: Span, twin: ModelCall) -> bool:
+    """For calls that are not parent and child, as when a framework does not pass on its context."""
+    return (
+        inner.trace_id == around.trace_id
+        and inner.scope != around.scope
+        and 0 <= inner.start_ns - around.start_ns < _TWIN_MARGIN_NS
+        and around.end_ns - inner.end_ns < _TWIN_MARGIN_NS
+        and len({call.input_tokens, twin.input_tokens} - {None}) <= 1
+    )
+
+
+def _is_in_tool(span: Span, read: Read) -> bool:
+    for _ in range(_NESTED_WITHIN):
+        if (parent := read.get((span.trace_id, span.parent_id))) is None:
+            return False
+        span, events = parent
+        if events and type(events[0]) is ToolCall:
+            return True
+    return False

@@ -1,0 +1,100 @@
+"""Turns the spans of one request into events. It remembers nothing from one to the next."""
+
+import re
+from collections.abc import Iterable
+
+from keelwatch.ingest.batch import InvalidEventError, checked_time
+from keelwatch.ingest.otlp import meanings, overrides, repeats
+from keelwatch.ingest.otlp.dialects import read_span, shipit
+from keelwatch.ingest.otlp.errors import is_pause
+from keelwatch.ingest.otlp.spans import Attributes, Resource, Span, first, name, under
+from keelwatch.runs.events import MAX_MILLISECONDS, Event
+from keelwatch.runs.state import SAMPLED_LABEL
+
+# What reading attributes of the wrong shape raises.
+MISSHAPEN = (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RecursionError)
+
+_SAMPLING_STATE = re.compile(r"\bot=[^,]*\b(?:th:0*[1-9a-f]|p:[1-9])")
+_SESSION = (
+    "gen_ai.conversation.id",
+    "session.id",
+    "traceloop.association.properties.thread_id",
+    "ai.telemetry.metadata.sessionId",
+)
+
+
+def translate(
+    spans: Iterable[Span | InvalidEventError], now: float, *, has_own: bool = True
+) -> list[Event | InvalidEventError]:
+    """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?"""
+    items: list[Event | InvalidEventError] = []
+    read: repeats.Read = {}
+    for span in spans:
+        if isinstance(span, InvalidEventError):
+            items.append(span)
+            continue
+        try:
+            read[span.trace_id, span.span_id] = span, _events_of(span, now, has_own)
+        except MISSHAPEN as error:
+            items.append(InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}"))
+    repeats.count_calls_once(read)
+    repeats.mark_sub_agents(read)
+    shipit.count_sub_agents_once(read.values())
+    for _, events in read.values():
+        items += events
+    return items
+
+
+def identify(events: list[Event], resource: Resource, attributes: Attributes) -> None:
+    """Say whose the events are, where they do not say so themselves."""
+    session_id = name(first(attributes, *_SESSION))
+    for event in events:
+        event.service = event.service or resource.service
+        event.release = event.release or resource.release
+        event.environment = event.environment or resource.environment
+        event.session_id = event.session_id or session_id
+
+
+def _events_of(span: Span, now: float, has_own: bool) -> list[Event]:
+    own = span.resource.own | under("keelwatch.", span.attributes) if has_own else None
+    if own and overrides.is_skipped(own):
+        return []
+    events = read_span(span)
+    if span.events:
+        events += _from_span_events(span, is_read=bool(events))
+    if not events and not (own and overrides.make_an_event(own)):
+        if span.parent_id or shipit.MARK in span.attributes:
+            return []
+        # A hand-written loop has no agent span, so its run lasts as long as its trace.
+        events = [meanings.finish(span, "trace")]
+
+    _check_times(span, now)
+    if (span.trace_state or "SampleRate" in span.attributes) and _is_sampled(span):
+        for event in events:
+            event.labels = {SAMPLED_LABEL: True}
+    if own:
+        events = overrides.apply(own, events, span.trace_id, span.span_id, span.end_ns / 1e9)
+    identify(events, span.resource, span.attributes)
+    return events
+
+
+def _is_sampled(span: Span) -> bool:
+    one_in = span.attributes.get("SampleRate", 1)
+    return bool(_SAMPLING_STATE.search(span.trace_state)) or one_in not in (1, "1")
+
+
+def _from_span_events(span: Span, *, is_read: bool) -> list[Event]:
+    events: list[Event] = [meanings.pause(span)] if not is_read and is_pause(span) else []
+    for number, (called, time_ns, attributes) in enumerate(span.events):
+        if called == meanings.EVALUATION:
+            at = time_ns if span.start_ns <= time_ns <= span.end_ns else span.end_ns
+            if score := meanings.score(span.trace_id, f"{span.span_id}:{number}", at, attributes):
+                events.append(score)
+    return events
+
+
+def _check_times(span: Span, now: float) -> None:
+    if not 0 <= span.end_ns - span.start_ns <= MAX_MILLISECONDS * 10**6:
+        raise InvalidEventError("endTimeUnixNano", "must follow startTimeUnixNano, within 115 days")
+    checked_time(span.start_ns / 1e9, now)
+    checked_time(span.end_ns / 1e9, now)
