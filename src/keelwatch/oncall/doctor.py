@@ -38,8 +38,8 @@ _RUNS_LOOKED_AT = 20_000
 
 
 class ConfigSource(Protocol):
-    # Why the configuration file, as it is now, is not in force.
-    problem: str | None
+    def problem(self, project_id: int) -> str | None:
+        """Why the configuration file, as it is now, is not in force."""
 
     def of(self, project_id: int) -> PagingSections: ...
 
@@ -74,7 +74,7 @@ class Doctor:
         caller.require("operate")
         project_id, settings = caller.project_id, self._config.of(caller.project_id)
         found = [*findings.about_settings(settings), findings.about_links(self._links.base)]
-        if problem := self._config.problem:
+        if problem := self._config.problem(project_id):
             found.append(failed("configuration", f"the file is not in force: {problem}"))
         found += self._store()
         with ThreadPoolExecutor() as pool:

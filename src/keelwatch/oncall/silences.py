@@ -3,7 +3,7 @@
 from glob import escape
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, model_validator
 from sqlmodel import col, select
 
 from keelwatch.access import audit
@@ -26,8 +26,8 @@ class NewSilence(Form):
 
     reason: Prose
     duration: Duration | None = Field(default=None, description="Such as `2h`. Or give `ends_at`.")
-    starts_at: Moment | None = Field(default=None, description="Default: now.")
-    ends_at: Moment | None = None
+    starts_at: AwareDatetime | None = Field(default=None, description="Default: now.")
+    ends_at: AwareDatetime | None = None
     rule: Line | None = None
     service: Line | None = None
     environment: Line | None = None

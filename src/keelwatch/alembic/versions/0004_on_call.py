@@ -167,3 +167,5 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("failures", sa.JSON(), nullable=False))
         batch_op.add_column(sa.Column("queued_at", sa.Double(), nullable=False))
         batch_op.create_index("ix_outbox_newest", ["project_id", "id"], unique=False)
+
+    op.create_index("ix_incident_runs_run_key", "incident_runs", ["run_key"])

@@ -14,7 +14,6 @@ from keelwatch.rules.sections import AnyCase
 _BY_TYPE: dict[str, type[Channel]] = {
     "webhook": Webhook,
     "pagerduty": PagerDuty,
-    "slack": SlackWebhook,
     "apprise": Apprise,
 }
 
@@ -25,17 +24,21 @@ class _Typed(BaseModel):
 
 def _channel(entry: Any, info: ValidationInfo) -> Channel:
     """The type is read first, so that a mistake is reported for that kind of channel alone."""
-    keys = (
-        {key.lower(): value for key, value in entry.items()} if isinstance(entry, dict) else entry
-    )
-    kind = _BY_TYPE[_Typed.model_validate(keys).type]
-    if kind is SlackWebhook and "url" not in keys and not keys.keys() & {"token", "channel"}:
-        raise ValueError(
-            "a Slack channel needs 'url' (an incoming webhook), or 'token' and 'channel'"
-        )
-    if kind is SlackWebhook and ("token" in keys or "url" not in keys):
-        kind = SlackBot
+    keys = {k.lower(): value for k, value in entry.items()} if isinstance(entry, dict) else entry
+    kind = _BY_TYPE.get(_Typed.model_validate(keys).type) or _kind_of_slack(keys)
     return kind.model_validate(entry, context=info.context)
+
+
+def _kind_of_slack(keys: dict[str, Any]) -> type[Channel]:
+    if "url" in keys and "token" in keys:
+        raise ValueError("give either 'url' or 'token'. The address of Slack's API is 'api_url'")
+    if "url" in keys:
+        return SlackWebhook
+    if not keys.keys() & {"token", "channel"}:
+        raise ValueError("Slack needs 'url' (an incoming webhook), or 'token' and 'channel'")
+    if keys.get("channel", "") is None:
+        raise ValueError("'channel' is empty, since # starts a comment. Write it like \"#on-call\"")
+    return SlackBot
 
 
 AnyChannel = Annotated[

@@ -66,13 +66,13 @@ def call(
                     break
     except httpx.RequestError as error:
         raise RetryableError(f"could not reach {who} ({type(error).__name__})") from None
-    reply = Reply(who, response.status_code, _retry_after(response, now), body)
+    reply = Reply(who, response.status_code, retry_after(response, now), body)
     if reply.status in (408, 429) or response.is_server_error:
         raise RetryableError(f"{who} answered {reply.status}", reply.retry_after)
     return reply
 
 
-def _retry_after(response: httpx.Response, now: float) -> float | None:
+def retry_after(response: httpx.Response, now: float) -> float | None:
     value = response.headers.get("retry-after", "")
     try:
         return float(value) if value.isdecimal() else parsedate_to_datetime(value).timestamp() - now

@@ -116,6 +116,8 @@ def _kept(tx: Transaction, incident: Incident) -> Evidence | None:
 
 def _keep(tx: Transaction, seen: Incident, evidence: Evidence, *, is_news: bool) -> None:
     incident = tx.get_one(Incident, seen.id)
+    if incident.study_at != seen.study_at:  # Meanwhile it was resolved, or a run was erased.
+        return
     if is_news:
         tx.merge(EvidenceRow(incident_id=incident.id, data=evidence.model_dump(mode="json")))
         incident.changed_at = incident.review_at = tx.now

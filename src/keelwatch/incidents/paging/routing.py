@@ -129,4 +129,4 @@ def _listeners(settings: PagingSections, incident: Incident, step: Step) -> Iter
 
 
 def _at_once(channels: Collection[str]) -> Policy:
-    return Policy.model_construct(steps=(Step.model_construct(notify=tuple(channels)),))
+    return Policy.model_construct(steps=[Step.model_construct(notify=tuple(channels))])

@@ -65,7 +65,7 @@ class Step(Section):
 
 
 class Policy(Section):
-    steps: tuple[Step, ...] = Field(min_length=1)
+    steps: list[Step] = Field(min_length=1)
     remind_every: Interval | None = None
     """Tell the channels again this often, until somebody acknowledges."""
 

@@ -93,7 +93,7 @@ class IncidentRun(Table, table=True):
     __tablename__ = "incident_runs"
 
     incident_id: int = incident_key(primary_key=True)
-    run_key: int = Field(primary_key=True, sa_type=BIG)
+    run_key: int = Field(primary_key=True, index=True, sa_type=BIG)
     joined_at: float = moment()
 
 
