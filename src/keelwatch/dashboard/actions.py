@@ -20,6 +20,7 @@ class Done:
     message: str
     result: Element | None = None  # Shown at the page's `forms.result_of`.
     go_to: str | None = None
+    ok: bool = True
 
 
 class Nothing(BaseModel):
@@ -54,4 +55,4 @@ def perform(visit: Visit, name: str, fields: dict[str, Any]) -> dict[str, Any]:
         done = handler(visit, validated(form, {k: v for k, v in fields.items() if v != ""}))
     except (RequestError, StoreUnavailableError) as error:
         return {"action": name, "ok": False, "message": f"Not done: {error}"}
-    return {"action": name, "ok": True, **vars(done)}
+    return {"action": name, **vars(done)}

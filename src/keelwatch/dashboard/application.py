@@ -54,7 +54,7 @@ def create_application(backend: Backend) -> flask.Flask:
         enable_mcp=False,
     )
     plotly_path = f"plotly-{get_plotlyjs_version()}.min.js"
-    app.layout = Board(id="board", root=root, plotly=f"{root}_scripts/{plotly_path}")
+    app.layout = Board(id="board", root=root, plotly=f"{root}_scripts/{plotly_path}")  # type: ignore[no-untyped-call]
 
     def visit(url: object) -> Visit:
         return Visit.to(str(url), backend, flask.request.environ["asgi.scope"]["caller"])
@@ -102,7 +102,7 @@ def create_application(backend: Backend) -> flask.Flask:
 def _compressed(response: flask.Response) -> flask.Response:
     """The scripts come to 6 MB, and a page's link is often opened on a phone."""
     is_large = (response.content_length or 0) >= _WORTH_COMPRESSING
-    if is_large and not response.direct_passthrough and "gzip" in flask.request.accept_encodings:
+    if is_large and not response.direct_passthrough and flask.request.accept_encodings["gzip"]:
         response.set_data(gzip.compress(response.get_data(), 1))
         response.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
     return response

@@ -6,6 +6,7 @@ from keelwatch.access.tokens import Tokens
 from keelwatch.api.links import Links
 from keelwatch.authoring.backtests import Backtests
 from keelwatch.authoring.status import RuleStates
+from keelwatch.control.service import Control
 from keelwatch.history.runs import History
 from keelwatch.incidents.desk import Desk
 from keelwatch.live_config import LiveConfig
@@ -17,6 +18,7 @@ from keelwatch.store.database import Database
 
 class Backend(Protocol):
     config: LiveConfig
+    control: Control
     database: Database
     desk: Desk
     history: History

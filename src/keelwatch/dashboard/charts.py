@@ -82,7 +82,7 @@ def chart(
 
     With `sets_period`, dragging across it makes that stretch the period of the whole page.
     """
-    marked = list(markers)
+    marked = [marker for marker in markers if period and period[0] <= marker.at <= period[1]]
     axis = {"automargin": True, "zeroline": False, "gridcolor": "var(--line)"}
     layout = {
         "margin": {"l": 8, "r": 12, "t": 22, "b": 8},

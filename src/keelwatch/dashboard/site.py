@@ -21,6 +21,7 @@ from keelwatch.dashboard.pages import (
 )
 from keelwatch.dashboard.visit import Screen, Visit
 from keelwatch.dashboard.widgets import empty, link
+from keelwatch.dashboard.words import capitalised
 
 Page = Callable[[Visit], Screen]
 
@@ -74,4 +75,4 @@ def _refusal(visit: Visit, error: RequestError) -> Screen:
     title = "Not found" if isinstance(error, NotFoundError) else "This cannot be shown"
     section = visit.section if visit.section in _PAGES else ""
     way_out = link("Start again", f"{visit.backend.links.prefix}/ui/{section}")
-    return Screen(title, h("section.card", empty(str(error)[:1].upper() + str(error)[1:], way_out)))
+    return Screen(title, h("section.card", empty(capitalised(str(error)), way_out)))

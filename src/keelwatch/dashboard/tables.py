@@ -42,8 +42,7 @@ def run_table(
         is_current = "true" if run.run_id == current else None
         short = words.shortened(run.run_id, _SHOWN_OF_AN_ID)
         opener = link(short, visit.run_url(run.run_id), title=run.run_id, aria_current=is_current)
-        origin = None if run.origin == "live" else run.origin
-        return stack(opener, dotted(place(run.service, run.environment), run.release, origin))
+        return opener, " ", None if run.origin == "live" else badge(run.origin)
 
     def trouble(run: RunView) -> Node:
         rules = dict.fromkeys((fired["rule"], "shadow" in fired) for fired in run.fired)
@@ -54,6 +53,7 @@ def run_table(
             badge("errors", words.plural(errors, "error")) if errors else None,
         )
 
+    service: Column[RunView] = Column("Service", lambda r: place(r.service, r.environment), "extra")
     usage: list[Column[RunView]] = [
         Column("Tokens", lambda r: words.compact(r.input_tokens + r.output_tokens), "num.extra"),
         Column("Cost", lambda r: words.money(r.cost_usd if r.model_calls else None), "num.extra"),
@@ -61,7 +61,9 @@ def run_table(
     return table(
         runs,
         Column("Run", name, "wide"),
-        Column("Trouble", trouble, "extra.prose"),
+        Column("Trouble", trouble, "extra"),
+        *([] if brief else [service]),
+        Column("Release", lambda r: r.release, "extra"),
         Column("Outcome", lambda r: status(*run_state(r))),
         Column("Steps", lambda r: words.count(r.steps), "num.extra"),
         Column("Duration", lambda r: words.duration(r.duration_ms), "num.extra"),
@@ -77,7 +79,12 @@ def incident_table(
 ) -> Node:
     def name(incident: IncidentView) -> Node:
         where = place(incident.service, incident.environment)
-        about = dotted(f"#{incident.id}", where, None if brief else incident.cause)
+        about = dotted(
+            f"#{incident.id}",
+            where,
+            "silenced" if incident.silenced_by else None,
+            None if brief else incident.cause,
+        )
         return stack(link(incident.title, visit.incident_url(incident.id)), about)
 
     def acknowledge(incident: IncidentView) -> Node:
@@ -86,7 +93,7 @@ def incident_table(
         return forms.action_button("Acknowledge", "acknowledge", style="small", id=incident.id)
 
     def state(incident: IncidentView) -> Node:
-        who = incident.resolved_by or incident.acknowledged_by
+        who = incident.assignee or incident.resolved_by or incident.acknowledged_by
         return stack(status(incident.status), None if brief else who)
 
     more: list[Column[IncidentView]] = [

@@ -64,6 +64,11 @@ class Visit:
     def filters(self) -> Filters:
         return self.query(Filters)
 
+    @property
+    def place(self) -> dict[str, Any]:
+        """The filters without the period, for what is true now."""
+        return {"service": self.filters.service, "environment": self.filters.environment}
+
     @cached_property
     def scopes(self) -> Scopes:
         return self.backend.metrics.scopes(self.project)

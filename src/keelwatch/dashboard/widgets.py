@@ -59,12 +59,13 @@ def stack(first: Node, *second: Node) -> Element:
     return h(".stack", h("", first), h(".sub", *second))
 
 
-def dotted(*parts: Node) -> list[Node]:
+def dotted(*parts: Node) -> Sequence[Node]:
     return [node for part in parts if part for node in (" · ", part)][1:]
 
 
 def place(service: str, environment: str) -> str:
-    return service if environment == "default" else f"{service} ({environment})"
+    """The usual environment goes without saying."""
+    return service if environment in ("default", "production") else f"{service} ({environment})"
 
 
 def card(title: str, *body: Node, tools: Node = None, about: Node = None) -> Element:

@@ -97,9 +97,12 @@ def period(
     return f"{start} to {end}" if until else f"Since {start}"
 
 
-def sentence(name: str) -> str:
-    text = name.replace("_", " ")
+def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def sentence(name: str) -> str:
+    return capitalised(name.replace("_", " "))
 
 
 def shortened(text: str, most: int) -> str:

@@ -185,7 +185,7 @@ class Fleet:
         self._owed_failures[release] += 1 - release.completion
         had_trouble = any(isinstance(move, Call) and move.error for move in plan.moves)
         if self._owed_failures[release] + had_trouble < self.random.uniform(0, 3):
-            plan.user_verified = True if chance() < 0.7 else None
+            plan.user_verified = True if chance() < 0.85 else None
             return
         self._owed_failures[release] -= 1
         if chance() < 0.5:

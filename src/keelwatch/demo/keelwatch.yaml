@@ -31,6 +31,12 @@ rates:
     condition: "duration < 10s"
     description: "Customers are promised an answer in ten seconds."
 
+constraints:
+  large_refund:
+    tool: issue_refund
+    when: "amount > $$500"
+    needs_approval: true
+
 releases:
   rollback:
     type: webhook

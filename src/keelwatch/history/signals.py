@@ -13,7 +13,13 @@ from keelwatch.history.trace import stored_events
 from keelwatch.metrics.period import Period
 from keelwatch.metrics.windows import MEASURES
 from keelwatch.rules.checker import definition
-from keelwatch.rules.condition import Condition, InvalidConditionError, as_threshold, run_reader
+from keelwatch.rules.condition import (
+    COMPARISONS,
+    Condition,
+    InvalidConditionError,
+    as_threshold,
+    run_reader,
+)
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.syntax import Binary, Node, Signal
 from keelwatch.rules.units import Kind
@@ -35,6 +41,7 @@ _BEFORE_RUNS = 3 * 3600
 class SignalPoint(BaseModel):
     x: float = Field(description="A step of the run, or Unix seconds.")
     value: float | None
+    breaches: bool = Field(description="Whether it is past the threshold.")
 
 
 class SignalHistory(BaseModel):
@@ -52,11 +59,16 @@ class SignalHistory(BaseModel):
 
 def signal_history(tx: Transaction, incident: Incident, rulebook: Rulebook) -> SignalHistory:
     signal, comparison, threshold = next(_drawable(incident.condition), (_COMPLETION, None, None))
-    run_id, step, values = None, None, {}
+    run_id = step = None
+    values: dict[int, float | None] = {}
     if signal.name in WINDOW_SIGNALS:
         step, values = _over_time(tx, incident, signal, rulebook)
     elif run := _latest_run(tx, incident):
         run_id, values = run.run_id, _over_steps(tx, run, signal, comparison, rulebook)
+
+    def breaches(value: float | None) -> bool:
+        return value is not None and bool(comparison and COMPARISONS[comparison](value, threshold))
+
     return SignalHistory.model_validate(
         {
             "signal": str(signal),
@@ -66,7 +78,9 @@ def signal_history(tx: Transaction, incident: Incident, rulebook: Rulebook) -> S
             "threshold": threshold,
             "run_id": run_id,
             "step_seconds": step,
-            "points": [{"x": x, "value": value} for x, value in values.items()],
+            "points": [
+                {"x": x, "value": value, "breaches": breaches(value)} for x, value in values.items()
+            ],
         }
     )
 
@@ -141,4 +155,6 @@ def _over_steps(
         fold.apply(run, event, rulebook.tool_policy)
         note(seconds(event))
     note(row.ended_at or tx.now)
+    if len(values) > 1 and not values.get(0):
+        values.pop(0, None)  # Nothing had happened before the first step.
     return dict(list(values.items())[-_MOST_STEPS:])

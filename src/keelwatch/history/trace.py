@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -11,13 +12,14 @@ from sqlmodel import col, select
 
 from keelwatch.api.times import Moment
 from keelwatch.history.views import RunDetail
+from keelwatch.rules.orders import BY_OPERATOR
 from keelwatch.runs import events
 from keelwatch.runs.progress import Progress, has_content, record_step
 from keelwatch.store import bulk, event_format
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.runs import EventRow, RunRow
 
-_ROUNDING = 6e-7  # Times are read to the microsecond.
+_ROUNDING = 4e-7  # Times are read to the microsecond.
 
 Kind = Literal[
     "start",
@@ -110,11 +112,17 @@ def stored_events(tx: Transaction, run_key: int) -> list[tuple[int, events.Event
 def trace_of(
     tx: Transaction, run_key: int, run: RunDetail, children: Sequence[RunRow], wanted: TraceQuery
 ) -> Trace:
-    spans = list(_event_spans(stored_events(tx, run_key)))
+    # The SDK reports a rule that it fired itself, and the server may have fired it too.
+    fired = {firing.rule for firing in run.firings}
+    spans = [
+        s
+        for s in _event_spans(stored_events(tx, run_key))
+        if s.kind != "firing" or s.name not in fired
+    ]
     repeated = sum(span.repeats_step is not None for span in spans)
     placed = [(span.ended, span) for span in spans]
     placed += [(child.started_at, _child_span(child, tx.now)) for child in children]
-    placed += [(span.ended + _ROUNDING, span) for span in _rule_spans(run)]
+    placed += [(span.ended + _ROUNDING, span) for span in _rule_spans(run, spans)]
     if run.ended_at is None:
         placed += [(float("inf"), span) for span in _open_spans(run, tx.now)]
     spans = [span for _, span in sorted(placed, key=lambda pair: pair[0])]
@@ -127,7 +135,7 @@ def trace_of(
     began = min((span.began for span in timed), default=run.started_at.timestamp())
     return Trace(
         run=run,
-        began_at=began,
+        began_at=datetime.fromtimestamp(began, UTC),
         length_ms=(max((span.ended for span in timed), default=began) - began) * 1000,
         offset=offset,
         total=len(spans),
@@ -215,14 +223,20 @@ def _open_spans(run: RunDetail, now: float) -> Iterator[_Span]:
         yield _Span("tool", call.tool, ended, (ended - began) * 1000, status="running")
 
 
-def _rule_spans(run: RunDetail) -> Iterator[_Span]:
-    """Each firing, and the actions that it asked for, just after the event that caused it."""
+def _rule_spans(run: RunDetail, spans: list[_Span]) -> Iterator[_Span]:
+    """Each firing and the actions that it asked for, never ahead of the step that caused it."""
+    step_ends = {span.step: span.ended for span in spans if span.step}
+    places = {}
     for firing in run.firings:
+        at = places[firing.rule, firing.at] = max(
+            firing.at.timestamp(), step_ends.get(firing.step, 0)
+        )
+        status = "shadow" if firing.shadow else None
         yield _Span(
             "firing",
             firing.rule,
-            firing.at.timestamp(),
-            status="shadow" if firing.shadow else None,
+            at,
+            status=status,
             text=firing.cause,
             incident_id=firing.incident_id,
         )
@@ -230,8 +244,8 @@ def _rule_spans(run: RunDetail) -> Iterator[_Span]:
         yield _Span(
             "action",
             directive.action,
-            directive.fired_at.timestamp(),
+            places.get((directive.rule, directive.fired_at), directive.fired_at.timestamp()),
             status=directive.status,
-            text=directive.detail or directive.argument,
+            text=directive.detail or (directive.reason if directive.rule == BY_OPERATOR else None),
             incident_id=directive.incident_id,
         )

@@ -103,6 +103,7 @@ class DirectiveView(RowView):
     action: str
     argument: str | None
     tool: str | None
+    reason: str
     status: DirectiveStatus
     detail: str | None
     incident_id: int | None

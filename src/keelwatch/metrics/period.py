@@ -71,7 +71,7 @@ class Period:
         """Readings whose bucket is one of `times`. Clocks that are ahead count in the last."""
         last, step = self.last, self.step
         readings = self.reader.read(series, self.scope, self.start, self.end, _widest_in(step))
-        return [Reading(buckets.floor_to(min(bucket, last), step), *r) for bucket, *r in readings]
+        return [r._replace(bucket=buckets.floor_to(min(r.bucket, last), step)) for r in readings]
 
     def per_step(self, stepped: Iterable[Reading]) -> list[Cell]:
         cells: dict[int, Cell] = defaultdict(Cell)

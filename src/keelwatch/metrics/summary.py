@@ -1,8 +1,8 @@
 """The figures of a period."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from keelwatch.api.queries import Filters
 from keelwatch.metrics import figures
@@ -15,7 +15,6 @@ from keelwatch.metrics.views import (
     ModelFigures,
     Overview,
     Point,
-    ReleaseMarker,
     RunFigures,
     Scopes,
     ServiceFigures,
@@ -60,7 +59,6 @@ class Metrics:
                 trend=_trend(period, runs),
                 services=services,
                 lines=[_line(period, runs, service) for service in services[:_MOST_LINES]],
-                releases=list(_new_releases(before.readings("runs"), runs)),
             )
 
     def services(self, project_id: int, filters: Filters) -> list[ServiceFigures]:
@@ -85,10 +83,11 @@ class Metrics:
     def scopes(self, project_id: int) -> Scopes:
         with self._period(project_id, Filters()) as period:
             active = [reading for reading in period.readings("events") if not reading.cell.is_empty]
+        latest = max((reading.bucket for reading in active), default=None)
         return Scopes(
             services=sorted({reading.service for reading in active}),
             environments=sorted({reading.environment for reading in active}),
-            last_day=max((r.bucket - r.bucket % 86400 for r in active), default=None),
+            last_day=None if latest is None else datetime.fromtimestamp(latest, UTC).date(),
         )
 
     @contextmanager
@@ -152,15 +151,3 @@ def _line(period: Period, stepped_runs: list[Reading], of: ServiceFigures) -> Co
         rates=[figures.task_completion_rate(runs) for runs in steps],
         ended=[int(runs["ended"]) for runs in steps],
     )
-
-
-def _new_releases(before: list[Reading], stepped: list[Reading]) -> Iterator[ReleaseMarker]:
-    first_seen: dict[str, dict[str, int]] = defaultdict(dict)
-    for reading in [*(r._replace(bucket=0) for r in before), *sorted(stepped, key=lambda r: r[0])]:
-        if not reading.cell.is_empty:
-            first_seen[reading.service].setdefault(reading.release, reading.bucket)
-    for service, releases in first_seen.items():
-        earliest = min(releases.values())
-        for release, time in releases.items():
-            if release and time > earliest:
-                yield ReleaseMarker(time=time, service=service, release=release)

@@ -1,5 +1,6 @@
 """Figures as the API and the board show them."""
 
+from datetime import date
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
@@ -136,21 +137,12 @@ class CompletionLine(BaseModel):
     ended: list[int]
 
 
-class ReleaseMarker(BaseModel):
-    """The first step of the trend with runs of a release, in a service that had others before."""
-
-    time: Moment
-    service: str
-    release: str
-
-
 class Overview(BaseModel):
     summary: Summary
     change: Change
     trend: Trend
     services: list[ServiceFigures]
     lines: list[CompletionLine] = Field(description="For the first few of `services`.")
-    releases: list[ReleaseMarker]
 
 
 class CallFigures(BaseModel):
@@ -200,7 +192,7 @@ class Scopes(BaseModel):
 
     services: list[str]
     environments: list[str]
-    last_day: Moment | None = Field(description="The latest day with an event; null before any.")
+    last_day: date | None = Field(description="The latest day with an event; null before any.")
 
 
 def _call_figures(calls: Cell) -> dict[str, Any]:

@@ -80,7 +80,7 @@
       };
     }, []);
 
-    return h("div", { ref, className: "plot", role: "img", "aria-label": label });
+    return h("div", { className: "canvas", role: "img", "aria-label": label }, h("div", { ref, className: "plot" }));
   }
 
   keelwatch.parts.Chart = Chart;

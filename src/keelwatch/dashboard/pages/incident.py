@@ -1,9 +1,10 @@
 """One incident: what broke, what Keelwatch did about it, and what sets its runs apart."""
 
+from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.actions import ById
 from keelwatch.dashboard.elements import Element, Node, h
-from keelwatch.dashboard.pages import responding, rollback
+from keelwatch.dashboard.pages import responding, rollback, steering
 from keelwatch.dashboard.pages.signal import signal_card
 from keelwatch.dashboard.tables import run_table
 from keelwatch.dashboard.visit import Screen, Visit, validated
@@ -50,6 +51,7 @@ def page(visit: Visit) -> Screen:
     body = (
         _headline(visit, incident),
         _why_quiet(visit, incident),
+        steering.approvals(visit, ApprovalQuery(incident=incident.id)),
         h(".columns.with-aside", h(".column", main), h(".column", aside)),
     )
     return Screen(
@@ -110,10 +112,11 @@ def _runs(visit: Visit, incident: IncidentDetail) -> Node:
         visit.project, RunQuery(incident=incident.id, limit=_MOST_RUNS)
     )
     every = visit.url("runs", incident=incident.id, service=None, environment=None)
-    gone = "Its runs are no longer kept" if incident.run_count else "No runs are tied to it"
+    if not incident.run_count:
+        return None
     return card(
         "Affected runs",
-        run_table(visit, found.items, brief=True, otherwise=empty(gone)),
+        run_table(visit, found.items, brief=True, otherwise=empty("Its runs are no longer kept")),
         tools=link(f"All {words.count(incident.run_count)}", every) if found.next else None,
     )
 

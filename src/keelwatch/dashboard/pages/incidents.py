@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from keelwatch.api.queries import Page
+from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.elements import Element, h
 from keelwatch.dashboard.frame import period_name
 from keelwatch.dashboard.pages.responding import declaring
+from keelwatch.dashboard.pages.steering import approvals
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
@@ -40,7 +42,8 @@ def page(visit: Visit) -> Screen:
         else empty("No incidents in this period")
     )
     body = (
-        h(".tiles.small", _tiles(visit)),
+        approvals(visit, ApprovalQuery(**visit.place)),
+        h(".tiles.small.extra", _tiles(visit)),
         h(
             ".toolbar",
             tabs(

@@ -6,6 +6,7 @@ from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.frame import period_name
 from keelwatch.dashboard.pages import trends, welcome
+from keelwatch.dashboard.pages.holds import holds_in_force
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import change, rate_change, tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
@@ -25,20 +26,17 @@ from keelwatch.metrics.views import Overview, ServiceFigures
 
 _MOST_INCIDENTS = 5
 _MOST_SERVICES = 15
-_MOST_MARKERS = 30
 
 
 def page(visit: Visit) -> Screen:
     if not visit.scopes.services:
         return welcome.page(visit)
     overview = visit.backend.metrics.overview(visit.project, visit.filters)
-    in_period = IncidentQuery(**visit.filters.model_dump(), limit=_MOST_MARKERS)
-    markers = trends.markers(
-        visit, overview, visit.backend.desk.search(visit.project, in_period).items
-    )
+    markers = trends.markers(visit)
     is_wall = "wall" in visit.params
     body = (
         None if overview.summary.events or overview.summary.runs else _nothing_here(visit),
+        holds_in_force(visit),
         h(".tiles", _tiles(visit, overview)),
         h(".columns", trends.completion(overview, markers), _incidents(visit)),
         h(".columns", trends.outcomes(visit, overview), trends.latency(visit, overview, markers)),
@@ -137,8 +135,9 @@ def _tiles(visit: Visit, overview: Overview) -> Iterator[Element]:
 
 
 def _incidents(visit: Visit) -> Element:
-    scope = visit.filters.model_dump(include={"service", "environment"})
-    found = visit.backend.desk.search(visit.project, IncidentQuery(**scope, status="unresolved"))
+    found = visit.backend.desk.search(
+        visit.project, IncidentQuery(**visit.place, status="unresolved")
+    )
     worst = by_urgency(found.items)[:_MOST_INCIDENTS]
     total = f"{len(found.items)}{'+' if found.next else ''}"
     return card(

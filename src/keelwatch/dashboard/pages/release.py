@@ -87,7 +87,11 @@ def _figures(found: Comparison) -> Node:
     rows = table(
         found.figures,
         Column(
-            "Figure", lambda f: stack(f.label, "Decides the verdict" if f.judged else None), "wide"
+            "Figure",
+            lambda f: stack(
+                words.capitalised(f.label), "Decides the verdict" if f.judged else None
+            ),
+            "wide",
         ),
         Column(found.baseline or "Baseline", lambda f: cell(f.cells[0]), "num"),
         Column(found.candidate, lambda f: cell(f.cells[1]), "num"),

@@ -4,6 +4,7 @@ from keelwatch.dashboard import forms
 from keelwatch.dashboard.actions import ById, Done, action
 from keelwatch.dashboard.elements import Node, h
 from keelwatch.dashboard.pages.silences import LENGTHS
+from keelwatch.dashboard.pages.steering import kill_all_button
 from keelwatch.dashboard.visit import Visit
 from keelwatch.incidents.forms import Assignment, Line, NewIncident, Note
 from keelwatch.incidents.views import IncidentDetail
@@ -40,6 +41,7 @@ def buttons(visit: Visit, incident: IncidentDetail) -> Node:
         forms.action_button("Resolve", "resolve", id=incident.id),
         forms.popover("Assign", assigning),
         None if incident.silenced_by else forms.popover("Silence", silencing),
+        kill_all_button(incident),
     )
 
 

@@ -4,9 +4,11 @@ from typing import Any
 
 from keelwatch.api.queries import Page
 from keelwatch.authoring.status import FiringQuery, PastFiring, RuleStatus
+from keelwatch.control.views import ActionEffect
 from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Node
 from keelwatch.dashboard.pages.backtest import trial_card
+from keelwatch.dashboard.pages.holds import holds_in_force, placing
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import (
     Column,
@@ -27,8 +29,9 @@ from keelwatch.dashboard.widgets import (
     status,
     table,
 )
+from keelwatch.rules.actions import KILL
 
-_FIRINGS_SHOWN = 15
+_FIRINGS_SHOWN = 10
 
 
 def firings(visit: Visit, **paging: Any) -> Page[PastFiring]:
@@ -36,11 +39,17 @@ def firings(visit: Visit, **paging: Any) -> Page[PastFiring]:
 
 
 def page(visit: Visit) -> Screen:
-    return Screen("Rules", (_rules(visit), trial_card(visit), _firings(visit)), ALL_CONTROLS)
+    body = (holds_in_force(visit), _rules(visit), trial_card(visit), _firings(visit))
+    return Screen("Rules", body, ALL_CONTROLS, tools=placing(visit))
 
 
 def _rules(visit: Visit) -> Node:
     found = visit.backend.rules.rules(visit.project, visit.filters)
+
+    effects = visit.backend.control.effects(visit.project, visit.filters).items
+
+    def saved(rule: RuleStatus) -> Node:
+        return [_effect(effect) for effect in effects if effect.rule == rule.name] or words.UNKNOWN
 
     def name(rule: RuleStatus) -> Node:
         is_chosen = "true" if visit.params.get("rule") == rule.name else None
@@ -61,6 +70,12 @@ def _rules(visit: Visit) -> Node:
     rows = table(
         found.items,
         Column("Rule", name, "wide"),
+        Column(
+            "After its action",
+            saved,
+            "extra",
+            "Of the ended runs that applied the action, those that completed",
+        ),
         Column("Severity", lambda rule: badge(rule.severity), "extra"),
         Column("State", state),
         Column(
@@ -82,6 +97,14 @@ def _rules(visit: Visit) -> Node:
     )
     source = muted("Built in" if found.built_in else ("Loaded ", ago(visit, found.loaded_at)))
     return card("Rules in force", rows, tools=(source, csv_link(visit, "rules")))
+
+
+def _effect(effect: ActionEffect) -> Node:
+    missed = effect.failed + effect.declined + effect.undeliverable
+    outcome = f"{effect.completed:,} of {words.plural(effect.ended, 'run')} completed"
+    if effect.action == KILL:
+        outcome = f"{words.plural(effect.applied, 'run')} stopped"
+    return stack(outcome, dotted(effect.action, f"not applied in {missed:,}" if missed else None))
 
 
 def _firings(visit: Visit) -> Node:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Element, Node, h
+from keelwatch.dashboard.pages import steering
 from keelwatch.dashboard.pages.waterfall import PAGE_SIZE, waterfall
 from keelwatch.dashboard.tables import run_state, run_table
 from keelwatch.dashboard.tiles import tile
@@ -24,6 +26,9 @@ def page(visit: Visit) -> Screen:
     run = trace.run
     body = (
         _headline(visit, run),
+        steering.approvals(visit, ApprovalQuery(run_id=run_id))
+        if run.status == "waiting"
+        else None,
         h(".tiles.small", _tiles(run)),
         h(
             ".columns.with-aside",
@@ -43,6 +48,7 @@ def _headline(visit: Visit, run: RunDetail) -> Element:
         h(".badges", badge(*run_state(run)), muted(about)),
         h("h1", run.run_id),
         h("p.lead", "Reason: ", words.shortened(run.reason, 300)) if run.reason else None,
+        steering.kill_button(visit, run),
     )
 
 

@@ -103,7 +103,9 @@ def _tabs(visit: Visit) -> Iterator[tuple[Node, str, bool]]:
         ("status", "cancelled", figures.cancelled),
         ("having", "troubled", figures.troubled),
     ]
-    chosen = {name: params[name] for name in ("status", "outcome") if name in params}
+    chosen: dict[str, str] = {
+        name: params[name] for name in ("status", "outcome") if name in params
+    }
     chosen |= {"having": "troubled"} if params.get("having") == "troubled" else {}
     for name, value, number in options:
         is_chosen = chosen == ({name: value} if value else {})

@@ -168,7 +168,7 @@ def check_up(visit: Visit, _: Nothing) -> Done:
     entries = (
         h(
             "li",
-            stack(found.message, found.fix),
+            stack(words.capitalised(found.message), found.fix),
             status(found.status, "OK" if found.status == "ok" else None),
         )
         for found in findings

@@ -7,11 +7,11 @@ from keelwatch.dashboard.elements import Element, Node
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import card, link, muted
 from keelwatch.history.signals import SignalHistory
-from keelwatch.incidents.views import IncidentView
+from keelwatch.incidents.views import IncidentDetail
 from keelwatch.rules.units import Kind, format_value
 
 
-def signal_card(visit: Visit, incident: IncidentView) -> Node:
+def signal_card(visit: Visit, incident: IncidentDetail) -> Node:
     history = visit.backend.history.signal(
         visit.project, incident.id, visit.backend.config.of(visit.project)
     )
@@ -26,7 +26,7 @@ def signal_card(visit: Visit, incident: IncidentView) -> Node:
     )
 
 
-def _chart(visit: Visit, incident: IncidentView, history: SignalHistory) -> Element:
+def _chart(visit: Visit, incident: IncidentDetail, history: SignalHistory) -> Element:
     label, values = (
         f"{history.signal} against its threshold",
         [point.value for point in history.points],
@@ -36,11 +36,14 @@ def _chart(visit: Visit, incident: IncidentView, history: SignalHistory) -> Elem
         limit = format_value(history.threshold, Kind[history.unit.upper()])
         threshold = history.threshold, f"Fires at {history.comparison} {limit}"
     if history.step_seconds is None:
-        steps = charts.bars(
-            history.signal, [f"{p.x:.0f}" for p in history.points], values, "var(--series-1)"
-        )
+        colours = ["var(--bad)" if p.breaches else "var(--unverified)" for p in history.points]
+        steps = charts.bars(history.signal, [f"{p.x:.0f}" for p in history.points], values, colours)
         return charts.chart(label, [steps], history.unit, threshold=threshold)
 
+    markers = [charts.Marker(incident.opened_at, "Opened", "incident", visit.here())]
+    if change := incident.evidence.release_change:
+        url = visit.release_url(incident.service, incident.environment, change.release)
+        markers.append(charts.Marker(change.at, change.release, "release", url))
     times = [datetime.fromtimestamp(point.x, UTC) for point in history.points]
     return charts.chart(
         label,
@@ -48,5 +51,5 @@ def _chart(visit: Visit, incident: IncidentView, history: SignalHistory) -> Elem
         history.unit,
         threshold=threshold,
         period=(times[0], times[-1] + timedelta(seconds=history.step_seconds)),
-        markers=[charts.Marker(incident.opened_at, "Opened", "incident", visit.here())],
+        markers=markers,
     )

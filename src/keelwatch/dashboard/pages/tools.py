@@ -10,11 +10,9 @@ from keelwatch.dashboard.widgets import (
     Column,
     card,
     csv_link,
-    dotted,
     empty,
     link,
     muted,
-    stack,
     table,
 )
 from keelwatch.metrics.views import CallFigures, ModelFigures, ToolFigures
@@ -44,16 +42,13 @@ def _tools(visit: Visit, tools: list[ToolFigures]) -> Node:
     def runs(of: ToolFigures, **filters: object) -> str:
         return visit.url("runs", service=of.service, tool=of.tool, **filters)
 
-    def name(of: ToolFigures) -> Node:
-        servers = f"MCP server {', '.join(of.servers)}" if of.servers else None
-        return stack(link(of.tool, runs(of)), dotted(of.service, servers))
-
     order = order if (order := visit.params.get("sort", "")) in _ORDERS else "latency_p99_ms"
     ranked = sorted(tools, key=lambda tool: -(getattr(tool, order) or 0))
     rows = table(
         ranked[:_MOST_ROWS],
-        Column("Tool", name, "wide"),
-        *_call_columns(runs),
+        Column("Tool", lambda tool: link(tool.tool, runs(tool)), "wide"),
+        Column("MCP server", lambda tool: ", ".join(tool.servers), "extra"),
+        *_call_columns(runs, tools),
         key=lambda tool: (tool.service, tool.tool),
         otherwise=empty("No tool calls in this period"),
     )
@@ -75,8 +70,8 @@ def _models(visit: Visit, models: list[ModelFigures]) -> Node:
 
     rows = table(
         models[:_MOST_ROWS],
-        Column("Model", lambda m: stack(link(m.model or "Unnamed", runs(m)), m.service), "wide"),
-        *_call_columns(runs),
+        Column("Model", lambda m: link(m.model or "Unnamed", runs(m)), "wide"),
+        *_call_columns(runs, ()),
         Column("Tokens in", lambda m: words.compact(m.input_tokens), "num.extra"),
         Column("Tokens out", lambda m: words.compact(m.output_tokens), "num.extra"),
         Column("Cache hits", lambda m: words.percent(m.cache_hit_rate), "num.extra"),
@@ -91,7 +86,14 @@ def _models(visit: Visit, models: list[ModelFigures]) -> Node:
     return card("Models", rows, _rest(models), tools=csv_link(visit, "models"), about=about)
 
 
-def _call_columns(runs: Callable[..., str]) -> list[Column[Calls]]:
+def _call_columns(runs: Callable[..., str], drawn: Sequence[Calls]) -> list[Column[Calls]]:
+    slowest = max((of.latency_p99_ms or 0 for of in drawn), default=0)
+
+    def spread(of: Calls) -> Node:
+        ranks = (of.latency_p99_ms, of.latency_p95_ms, of.latency_p50_ms)
+        bars = (h("i", style={"width": f"{(took or 0) / slowest:.1%}"}) for took in ranks)
+        return h(".spread", bars, aria_hidden=True)
+
     def errors(of: CallFigures) -> Node:
         style = "a.alarming" if (of.error_rate or 0) >= _ALARMING_ERROR_RATE else "a"
         title = words.plural(of.errors, "failed call")
@@ -110,11 +112,13 @@ def _call_columns(runs: Callable[..., str]) -> list[Column[Calls]]:
         return cell
 
     return [
+        Column("Service", lambda of: of.service),
         Column("Calls", lambda of: link(words.count(of.calls), runs(of)), "num.extra"),
         Column("Errors", errors, "num"),
         Column("p50", latency(50), "num.extra"),
         Column("p95", latency(95), "num.extra"),
         Column("p99", latency(99), "num"),
+        *([Column("", spread, "extra")] if slowest else []),
     ]
 
 

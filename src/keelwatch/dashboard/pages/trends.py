@@ -1,6 +1,5 @@
 """The overview's charts."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -9,10 +8,11 @@ from keelwatch.dashboard.charts import Marker
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import card, empty, link, muted, place
-from keelwatch.incidents.views import IncidentView
+from keelwatch.incidents.desk import IncidentQuery
 from keelwatch.metrics.views import Outcomes, Overview, Trend
+from keelwatch.releases.desk import ReleaseQuery
 
-_MOST_RELEASES = 20
+_MOST_MARKERS = 25
 _OUTCOMES = (
     "Verified and rejected runs completed, and their user said whether the task was done. "
     "Unverified ones completed with no word from their user. Lost ones fell silent. "
@@ -20,23 +20,27 @@ _OUTCOMES = (
 )
 
 
-def markers(visit: Visit, overview: Overview, incidents: Sequence[IncidentView]) -> list[Marker]:
-    points = overview.trend.points
+def markers(visit: Visit) -> list[Marker]:
+    """The latest releases and incidents of the period."""
+    backend, wanted = visit.backend, visit.filters.model_dump()
     releases = (
         Marker(
-            release.time,
-            f"{release.service} {release.release}",
+            r.began_at,
+            f"{r.service} {r.name}",
             "release",
-            visit.release_url(release.service, visit.filters.environment, release.release),
+            visit.release_url(r.service, r.environment, r.name),
         )
-        for release in sorted(overview.releases, key=lambda r: r.time)[-_MOST_RELEASES:]
+        for r in backend.releases.search(
+            visit.project, ReleaseQuery(**wanted, limit=_MOST_MARKERS)
+        ).items
     )
-    opened = (
+    incidents = (
         Marker(incident.opened_at, incident.title, "incident", visit.incident_url(incident.id))
-        for incident in incidents
-        if points and incident.opened_at >= points[0].time
+        for incident in backend.desk.search(
+            visit.project, IncidentQuery(**wanted, limit=_MOST_MARKERS)
+        ).items
     )
-    return [*releases, *opened]
+    return [*releases, *incidents]
 
 
 def completion(overview: Overview, marked: list[Marker]) -> Element:

@@ -109,7 +109,7 @@ def _content(event: dict[str, Any]) -> Element:
     ]
     about = facts(
         {
-            "Time": event["time"],
+            "Time": f"{event['time'][:23].replace('T', ' ').rstrip('Z')} UTC",
             "MCP server": event.get("server"),
             "Allowed by": event.get("allowed_by"),
         }
