@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, SecretStr
 
 from keelwatch.api.times import rfc3339
 from keelwatch.incidents.channels.base import PermanentError, RetryableError
-from keelwatch.incidents.channels.calls import _retry_after
+from keelwatch.incidents.channels.calls import retry_after
 from keelwatch.incidents.channels.fields import Credential, SecretUrl
 from keelwatch.incidents.channels.webhook import SigningSecret, signed_headers
 from keelwatch.rules.sections import Duration, Section
@@ -69,7 +69,7 @@ class WebhookDeployer(Deployer):
         reply = _post(http, self.url.get_secret_value(), body, headers, "the deployer")
         problem = f"the deployer answered {reply.status_code}"
         if reply.status_code in (408, 429, 503):
-            raise RetryableError(problem, _retry_after(reply, now))
+            raise RetryableError(problem, retry_after(reply, now))
         if reply.is_server_error:
             raise UnclearError(problem)
         if not reply.is_success:
@@ -109,7 +109,7 @@ class GitHubDeployer(Deployer):
             "x-github-api-version": "2022-11-28",
         }
         reply = _post(http, f"{url}/dispatches", msgspec.json.encode(body), headers, "GitHub")
-        status, wait = reply.status_code, _retry_after(reply, now)
+        status, wait = reply.status_code, retry_after(reply, now)
         is_spent = reply.headers.get("x-ratelimit-remaining") == "0"
         if status == 429 or (status == 403 and (wait is not None or is_spent)):
             raise RetryableError("GitHub is limiting requests", 60.0 if wait is None else wait)

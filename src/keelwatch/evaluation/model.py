@@ -1,0 +1,50 @@
+"""The model that judges rubrics and writes paraphrases."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import httpx
+
+from keelwatch.sdk.verifier import Verifier, _object_in
+
+Answer = TypeVar("Answer")
+
+_TIMEOUT = 60.0
+_PAUSES = (0.0, 0.5, 2.0)
+
+
+class ModelError(Exception):
+    pass
+
+
+class Model:
+    """Any OpenAI-compatible endpoint."""
+
+    def __init__(self, url: str, name: str, key: str | None = None) -> None:
+        try:
+            endpoint = Verifier.endpoint(url, name, api_key=key, timeout=_TIMEOUT)
+        except (httpx.InvalidURL, UnicodeEncodeError):
+            raise ModelError("the model's address or key is not usable") from None
+        self._complete = cast(Callable[[str], object], endpoint.model)
+
+    def ask(self, prompt: str, key: str, read: Callable[[dict[str, Any]], Answer | None]) -> Answer:
+        """`read` gets the reply's JSON object with that key, and gives None if it is of no use."""
+        is_overloaded = False
+        for pause in _PAUSES:
+            time.sleep(pause if is_overloaded else 0.0)
+            try:
+                reply = self._complete(prompt)
+            except httpx.HTTPStatusError as error:
+                status = error.response.status_code
+                problem, is_overloaded = f"the model answered {status}", status in (429, 503)
+            except httpx.HTTPError as error:
+                problem = f"could not reach the model ({type(error).__name__})"
+            except (ValueError, LookupError, TypeError):
+                problem = "the reply is not a chat completion"
+            else:
+                found = _object_in(reply, key) if isinstance(reply, str) else {}
+                if found and (answer := read(found)) is not None:
+                    return answer
+                problem = f"the model gave no usable {key!r}"
+        raise ModelError(problem)

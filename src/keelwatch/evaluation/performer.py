@@ -1,0 +1,212 @@
+"""Runs scenarios in a process apart, so that an agent that hangs or dies harms nothing."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal, cast
+from uuid import uuid4
+
+from keelwatch.evaluation.scenarios import Scenario
+from keelwatch.rules.units import format_duration
+
+# Loading a framework can take longer than a scenario may.
+_LEAST_TIME_TO_LOAD = 30.0
+_MAX_REPORTED_BYTES = 32 * 2**20
+_TAIL_BYTES = 300
+# Without these, nothing that the agent does can reach a server as live traffic.
+_WITHHELD = ("KEELWATCH_URL", "KEELWATCH_TOKEN", "KEELWATCH_ADMIN_TOKEN")
+
+Ending = Literal["output", "stopped", "raised", "died"]
+
+
+class AgentError(Exception):
+    """The agent cannot be loaded."""
+
+
+@dataclass(frozen=True)
+class Casting:
+    agent: str  # A file or a module, and after a colon the function.
+    rules: Path | None = None
+    timeout: float = 60.0
+    shows_output: bool = False
+
+
+@dataclass
+class Performance:
+    scenario: Scenario
+    run_id: str = field(default_factory=lambda: f"eval-{uuid4().hex}")
+    events: list[dict[str, Any]] = field(default_factory=list)
+    firings: list[tuple[str, str, str]] = field(default_factory=list)  # rule, severity, cause
+    ending: Ending = "died"
+    output: Any = None
+    problem: str | None = None
+    seconds: float = 0.0
+    # How many scenarios its process had run before, and the list that starts with them.
+    position: int = 0
+    repertoire: list[Scenario] = field(default_factory=list)
+
+    def of_type(self, *types: str) -> list[dict[str, Any]]:
+        return [event for event in self.events if event["type"] in types]
+
+    @property
+    def steps(self) -> list[dict[str, Any]]:
+        return self.of_type("tool_call", "tool_denied")
+
+    @property
+    def cost_usd(self) -> float | None:
+        costs = [call.get("cost_usd") for call in self.of_type("model_call")]
+        known = [cost for cost in costs if cost is not None]
+        return sum(known) if known else None
+
+    @property
+    def tokens(self) -> int:
+        calls = self.of_type("model_call")
+        return sum((c.get("input_tokens") or 0) + (c.get("output_tokens") or 0) for c in calls)
+
+    @property
+    def text(self) -> str:
+        return as_plain_text(self.output)
+
+
+def as_plain_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Performer:
+    """One process at a time. It is kept from one scenario to the next, as in production."""
+
+    def __init__(self, casting: Casting) -> None:
+        self._casting = casting
+        self._process: subprocess.Popen[bytes] | None = None
+        self.repertoire: list[Scenario] = []
+
+    def perform(self, scenario: Scenario) -> Performance:
+        process = self._process or self._start()
+        performance = Performance(
+            scenario, position=len(self.repertoire), repertoire=self.repertoire
+        )
+        self.repertoire.append(scenario)
+        faults = [fault.model_dump(mode="json") for fault in scenario.faults]
+        order = json.dumps([performance.run_id, scenario.name, scenario.input, faults])
+        limit, began = scenario.timeout or self._casting.timeout, time.monotonic()
+        with self._at_most(limit) as is_late, suppress(BrokenPipeError):
+            orders = cast(IO[bytes], process.stdin)
+            orders.write(f"{order}\n".encode())
+            orders.flush()
+            for kind, content in self._reports(process):
+                if kind == "event":
+                    performance.events.append(content)
+                elif kind == "firing":
+                    performance.firings.append(tuple(content))
+                else:
+                    performance.ending = cast(Ending, kind)
+                    setattr(performance, "output" if kind == "output" else "problem", content)
+                    break
+        performance.seconds = time.monotonic() - began
+        if performance.ending == "died":
+            performance.problem = (
+                f"timed out after {format_duration(limit)}{_whereabouts(performance)}"
+                if is_late.is_set()
+                else self._cause_of_death(process)
+            )
+        if performance.ending == "died" or is_late.is_set():
+            self.close()
+        return performance
+
+    def kill(self) -> None:
+        """Safe from any thread. It takes along whatever the agent has started."""
+        if (process := self._process) is None:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+
+    def close(self) -> None:
+        """The next scenario starts in a new process."""
+        if process := self._process:
+            self.kill()
+            self._process, self.repertoire = None, []
+            with suppress(BrokenPipeError), self._log, process:
+                pass
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        casting = self._casting
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
+        self._process = process = subprocess.Popen(
+            [
+                *(sys.executable, "-P", "-m", "keelwatch.evaluation.stage"),
+                *(casting.agent, str(casting.rules or "")),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if casting.shows_output else self._log,
+            env={name: value for name, value in os.environ.items() if name not in _WITHHELD}
+            | {"PYTHONUNBUFFERED": "1"},
+            start_new_session=True,
+        )
+        limit = max(casting.timeout, _LEAST_TIME_TO_LOAD)
+        with self._at_most(limit) as is_late:
+            kind, problem = next(self._reports(process), (None, None))
+        if kind == "ready":
+            return process
+        if is_late.is_set():
+            problem = (
+                f"importing it took more than {format_duration(limit)}. "
+                "Put what it runs under `if __name__ == '__main__':`"
+            )
+        problem = problem or self._cause_of_death(process)
+        self.close()
+        raise AgentError(f"Cannot load the agent {casting.agent}: {problem}")
+
+    def _reports(self, process: "subprocess.Popen[bytes]") -> Iterator[tuple[str, Any]]:
+        left = _MAX_REPORTED_BYTES
+        while (line := cast(IO[bytes], process.stdout).readline(left)).endswith(b"\n"):
+            left -= len(line)
+            yield json.loads(line)
+        if len(line) == left:
+            yield "died", None
+
+    @contextmanager
+    def _at_most(self, seconds: float) -> Iterator[threading.Event]:
+        is_late = threading.Event()
+
+        def stop() -> None:
+            is_late.set()
+            self.kill()
+
+        timer = threading.Timer(seconds, stop)
+        timer.start()
+        try:
+            yield is_late
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _cause_of_death(self, process: "subprocess.Popen[bytes]") -> str:
+        try:
+            code = process.wait(1.0)
+        except subprocess.TimeoutExpired:
+            return f"the run reported more than {_MAX_REPORTED_BYTES >> 20} MiB, and was stopped"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        return f"the agent's process {how}" + (f": {last_words}" if last_words else "")
+
+
+def _whereabouts(performance: Performance) -> str:
+    calls = performance.of_type("tool_started", "tool_call", "tool_denied")
+    if calls and calls[-1]["type"] == "tool_started":
+        return f", in a call of {calls[-1]['tool']}"
+    return f", after step {len(performance.steps)}" if performance.steps else ""
