@@ -132,6 +132,22 @@ def test_the_alert_that_a_new_page_replaced_no_longer_speaks_for_the_incident(se
     assert new.status == "resolved"
 
 
+def test_redelivering_an_old_trigger_neither_undoes_a_later_page_nor_leaves_an_alert_open(
+    server, pagerduty
+):
+    incident = server.post("/v1/incidents", {"title": "Slow", "service": "refund"})
+    act(server, incident, "severity", {"severity": "critical"})
+    first = server.every("/v1/deliveries", channel="pager")[-1]
+    server.post(f"/v1/deliveries/{first['id']}/redeliver")
+    server.advance(2)
+    assert [alert.status for alert in pagerduty.alerts] == ["resolved", "triggered"]
+
+    pagerduty.tell(server, pagerduty.alerts[1], "resolved")
+    server.post(f"/v1/deliveries/{first['id']}/redeliver")
+    server.advance(2)
+    assert {alert.status for alert in pagerduty.alerts} == {"resolved"}
+
+
 def test_an_event_with_no_key_is_matched_through_its_alerts(server, pagerduty):
     incident = breach(server)
     pagerduty.rest_fault = in_turn(500)

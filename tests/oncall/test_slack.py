@@ -12,7 +12,7 @@ from keelwatch.api.errors import ConflictError
 from keelwatch.incidents.channels.slack_blocks import escaped
 from keelwatch.incidents.hooks import Button
 from keelwatch.oncall.from_slack import is_signed
-from tests.support.events import event, loop
+from tests.support.events import call, event, loop, one_rule
 from tests.support.on_call import act, breach, detail, in_turn
 from tests.support.slack import APP_TOKEN, SIGNING_SECRET, refusal
 
@@ -188,6 +188,21 @@ def test_only_listed_users_may_press_the_buttons_that_others_offer(server, slack
     ]
     server.advance(2)
     assert "Launch" not in post.buttons
+
+
+def test_runs_that_wait_for_approval_are_one_reply_and_a_button(wired, slack):
+    bot = slack.as_bot(signing_secret=SIGNING_SECRET, operators="U0BOSS")
+    server = wired(bot, rules=one_rule("steps > 0", action="pause_for_approval"))
+    for asked in server.send([call(f"run-{n}") for n in range(30)])["directives"]:
+        run_id = asked["run_id"]
+        result = event("action_result", run_id, directive_id=asked["id"], status="applied")
+        server.send([result, event("waiting", run_id)])
+    for _ in range(5):
+        server.advance(2)
+    [post] = slack.posts
+    assert len(post.replies) == 2
+    slack.press(server, post, "Approve", "U0BOSS")
+    assert len(server.every("/v1/approvals")) == 29
 
 
 def test_a_hook_that_breaks_costs_the_page_only_its_extras(server, slack):

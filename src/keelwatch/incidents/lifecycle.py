@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from sqlmodel import col, select
 
-from keelwatch.incidents import directives
+from keelwatch.incidents import directives, timeline
 from keelwatch.incidents.channels.base import ACKNOWLEDGED, REMARKED, RESOLVED
 from keelwatch.incidents.evidence.investigator import SHORTEST_PAUSE
 from keelwatch.incidents.outbox import Outbox
@@ -29,6 +29,7 @@ _RESOLUTIONS: dict[Resolution, str] = {
     "manual": "Resolved",
     "rule_removed": "Resolved: the rule was removed or put in shadow",
 }
+_REPEAT_AFTER = 300.0
 _JOIN = (
     "INSERT INTO incident_runs (incident_id, run_key, joined_at) VALUES {rows} "
     "ON CONFLICT DO NOTHING RETURNING run_key"
@@ -170,13 +171,18 @@ class Lifecycle:
     def escalate(self, tx: Transaction, incident: Incident, why: str) -> None:
         if incident.status == "open" and not incident.escalated:
             incident.held, incident.escalated = False, True
-            record(tx, incident, "escalated", f"Escalated: {why}")
+            self.remark(tx, incident, "escalated", f"Escalated: {why}")
             self._pager.review(tx, incident)
 
     def remark(
         self, tx: Transaction, incident: Incident, kind: str, text: str, actor: str | None = None
     ) -> None:
         """A timeline entry that also goes to the incident's threads."""
+        last = None if actor else timeline.latest(tx, incident, kind)
+        if last and last.text == text and tx.now - last.at < _REPEAT_AFTER:
+            # A storm's runs can each give the same news. The next digest covers them.
+            incident.changed_at = incident.review_at = tx.now
+            return
         record(tx, incident, kind, text, actor)
         if incident.silenced_by:
             self._outbox.redraw(tx, incident)

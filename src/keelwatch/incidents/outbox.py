@@ -85,7 +85,17 @@ class Outbox:
         # These must not pile up behind a channel that is down.
         if message_type in (UPDATED, REMINDER) and _is_waiting(tx, recipient, message_type):
             return
-        message = Message(
+        self.queue(tx, self.compose(tx, incident, recipient, message_type, text))
+
+    def compose(
+        self,
+        tx: Transaction,
+        incident: Incident,
+        recipient: Recipient,
+        message_type: str,
+        text: str | None = None,
+    ) -> Message:
+        return Message(
             uid=f"msg_{uuid4().hex}",
             project_id=incident.project_id,
             incident_id=incident.id,
@@ -96,7 +106,6 @@ class Outbox:
             text=text,
             created_at=tx.now,
         )
-        self.queue(tx, message)
 
     def queue(self, tx: Transaction, message: Message) -> None:
         message.queued_at = message.due_at = tx.now

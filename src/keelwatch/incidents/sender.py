@@ -12,7 +12,7 @@ from sqlmodel import col, select
 
 from keelwatch.incidents import channel_state
 from keelwatch.incidents.channel_state import Failure
-from keelwatch.incidents.channels.base import RESOLVED, UPDATED, Channel, Memo, RetryableError
+from keelwatch.incidents.channels.base import PAGES, RESOLVED, Channel, Memo, RetryableError
 from keelwatch.incidents.courier import Courier
 from keelwatch.incidents.outbox import SettingsOf
 from keelwatch.store.database import Database, StoreUnavailableError, Transaction
@@ -50,8 +50,8 @@ _DUE = (
             col(_earlier.id) < Message.id,
         ),
     )
-    # Under a rate limit, a page does not wait behind digests.
-    .order_by(col(Message.type) == UPDATED, col(Message.due_at), col(Message.id))
+    # Under a rate limit, a page does not wait behind other incidents' follow-ups.
+    .order_by(col(Message.type).not_in(PAGES), col(Message.due_at), col(Message.id))
     .limit(bindparam("most"))
 )
 _BACKLOGS = (

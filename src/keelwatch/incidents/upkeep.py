@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, or_, select
 from sqlmodel import col
 
 from keelwatch.incidents import directives
@@ -36,7 +36,7 @@ class _Outline(NamedTuple):
 
 _OUTLINES = select(*(getattr(Incident, name) for name in _Outline._fields)).where(
     INCIDENT_IS_UNRESOLVED,
-    ~col(Incident.lasting),
+    or_(~col(Incident.lasting), col(Incident.cleared_as).is_not(None)),
     col(Incident.project_id) == bindparam("project_id"),
 )
 
@@ -50,7 +50,7 @@ def tend_incidents(
         rule = _rule_behind(outline, rulebook)
         quiet_for = tx.now - max(outline.last_fired_at, downtime.end)
         load = partial(tx.get_one, Incident, outline.id)
-        if rule is None and outline.kind != "reported":
+        if rule is None and outline.kind in ("run", "window"):
             lifecycle.resolve(tx, load(), "rule_removed")
         elif outline.cleared_as:
             if outline.status == "acknowledged":

@@ -111,6 +111,7 @@ class Evidence(BaseModel):
     has_unpriced_calls: bool
     examples: list[ExampleRun]
     actions: list[ActionTally]
+    rollback: str | None = Field(default=None, description="The latest word on a rollback.")
     differences: list[Difference] = Field(description="The starkest first.")
     release_change: ReleaseChange | None = Field(description="The last one before it opened.")
 

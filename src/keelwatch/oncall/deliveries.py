@@ -7,12 +7,12 @@ from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, NotFoundError
 from keelwatch.api.queries import Filters, Page, Paging
-from keelwatch.incidents.channels.base import ACKNOWLEDGED, ESCALATED, RESOLVED
+from keelwatch.incidents.channels.base import ACKNOWLEDGED, ESCALATED, PAGES, RESOLVED
 from keelwatch.incidents.outbox import Outbox, SettingsOf
 from keelwatch.incidents.views import DeliveryStatus, DeliveryView
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import Incident
-from keelwatch.store.tables.outbox import Message
+from keelwatch.store.tables.outbox import Message, Recipient
 
 _COPIED = {
     "uid",
@@ -76,14 +76,20 @@ class Deliveries:
             if message.status == "pending":
                 message.due_at, queued = tx.now, [message]
             else:
-                queued = [
-                    Message(**old.model_dump(include=_COPIED))
-                    for old in _from_there_on(tx, message)
-                ]
-                for copy in queued:
-                    self._outbox.queue(tx, copy)
+                queued = self._queue_again(tx, message)
             audit.record(tx, caller.project_id, caller.name, "delivery.redeliver", delivery_id)
         return [DeliveryView.model_validate(message) for message in queued]
+
+    def _queue_again(self, tx: Transaction, message: Message) -> list[Message]:
+        copies = [Message(**old.model_dump(include=_COPIED)) for old in _from_there_on(tx, message)]
+        incident = tx.get_one(Incident, message.incident_id)
+        # A channel where the incident was resolved was never sent the resolve.
+        if incident.status == "resolved" and message.type in PAGES and copies[-1].type != RESOLVED:
+            recipient = tx.get_one(Recipient, (incident.id, message.channel))
+            copies.append(self._outbox.compose(tx, incident, recipient, RESOLVED))
+        for copy in copies:
+            self._outbox.queue(tx, copy)
+        return copies
 
 
 def _from_there_on(tx: Transaction, message: Message) -> list[Message]:

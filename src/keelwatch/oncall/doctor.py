@@ -156,7 +156,8 @@ def _ways_back(tx: Transaction, project_id: int, settings: PagingSections) -> It
     known = errands(tx, project_id)
     for channel in settings.channels:
         for name in (from_pagerduty.errand_name(channel), slack_sockets.errand_name(channel)):
-            if name in known and known[name].error:
+            # One that has not been needed since it failed says nothing about now.
+            if name in known and known[name].error and tx.now - known[name].tried_at < _QUIET_AFTER:
                 yield failed(
                     "channels", f"{name}: {known[name].error}", "Check its keys and addresses"
                 )

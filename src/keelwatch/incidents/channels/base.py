@@ -1,5 +1,6 @@
 """What every channel has in common."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,8 @@ class Briefing:
     def links(self) -> dict[str, str]:
         examples = self.evidence.examples if self.evidence else []
         links = {f"Incident {self.incident.id}": self.incident.url}
+        if re.fullmatch(r"https?://[^\s|]+", self.incident.runbook or ""):
+            links["Runbook"] = str(self.incident.runbook)
         return links | {f"Example run {n}": run.url for n, run in enumerate(examples, start=1)}
 
 

@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -52,6 +52,12 @@ def parse_dedup_key(key: str | None) -> tuple[str, int] | None:
     return (found[1], int(found[2] or 1)) if found else None
 
 
+class _Alert(NamedTuple):
+    routing_key: str
+    uid: str
+    page: int
+
+
 class Reference(Struct):
     summary: str | None = None
 
@@ -65,12 +71,12 @@ class _Incidents(Struct):
     incidents: list[RemoteIncident]
 
 
-class _Alert(Struct):
+class _RemoteAlert(Struct):
     alert_key: str | None = None
 
 
 class _Alerts(Struct):
-    alerts: list[_Alert]
+    alerts: list[_RemoteAlert]
 
 
 class PagerDuty(ForPeople):
@@ -105,26 +111,21 @@ class PagerDuty(ForPeople):
         return message_type in _ACTIONS
 
     def send(self, notice: Notice, http: httpx.Client, now: float) -> Memo:
+        """The memo is the open alert, since PagerDuty ignores it under any other routing key."""
         action = "trigger" if notice.type == TEST else _ACTIONS.get(notice.type)
-        if action is None:  # It was written while this name stood for another kind of channel.
+        alert = _Alert(self.routing_key.get_secret_value(), notice.incident["uid"], notice.page)
+        standing = _Alert(**notice.memo) if "routing_key" in notice.memo else alert
+        # Either written for another kind of channel, or redelivered after a later page.
+        if action is None or standing.page > alert.page:
             return notice.memo
-        alert = {
-            "routing_key": self.routing_key.get_secret_value(),
-            "dedup_key": dedup_key(notice.incident["uid"], notice.page),
-        }
-        earlier = dict(notice.memo) if "dedup_key" in notice.memo else alert
-        if action != "trigger":
-            # PagerDuty ignores these under any routing key but the trigger's.
-            self._enqueue(http, now, earlier, action)
-            if action == "resolve" and earlier["dedup_key"] != alert["dedup_key"]:
-                self._enqueue(http, now, alert, action)
-            return {} if action == "resolve" else earlier
-        if earlier["dedup_key"] == alert["dedup_key"]:
-            alert = earlier
-        self._enqueue(http, now, alert | self._details(notice), action)
-        if earlier != alert or notice.type == TEST:
-            self._enqueue(http, now, earlier, "resolve")
-        return alert
+        if standing.page == alert.page:
+            alert = standing
+        self._enqueue(
+            http, now, alert, action, self._details(notice) if action == "trigger" else {}
+        )
+        if standing != alert or notice.type == TEST:
+            self._enqueue(http, now, standing, "resolve", {})
+        return {} if action == "resolve" else alert._asdict()
 
     def probe(self, http: httpx.Client, now: float) -> None:
         if self.api_key:
@@ -165,14 +166,19 @@ class PagerDuty(ForPeople):
             },
         }
 
-    def _enqueue(self, http: httpx.Client, now: float, event: dict[str, Any], action: str) -> None:
+    def _enqueue(
+        self, http: httpx.Client, now: float, alert: _Alert, action: str, details: dict[str, Any]
+    ) -> None:
+        event = {
+            "routing_key": alert.routing_key,
+            "dedup_key": dedup_key(alert.uid, alert.page),
+            "event_action": action,
+        }
         url = httpx.URL(self.url.get_secret_value())
         url = url.copy_with(path=_ENQUEUE) if url.path == "/" else url
-        reply = call(
-            http, "PagerDuty", "POST", str(url), now, json=event | {"event_action": action}
-        )
+        reply = call(http, "PagerDuty", "POST", str(url), now, json=event | details)
         if reply.status == 400:
-            said = reply.body.decode(errors="replace").replace(event["routing_key"], "***")
+            said = reply.body.decode(errors="replace").replace(alert.routing_key, "***")
             raise PermanentError(
                 f"PagerDuty refused the event; check the routing_key. It said: {clip(said, 200)!r}"
             )

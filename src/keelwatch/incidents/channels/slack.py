@@ -23,6 +23,7 @@ from keelwatch.incidents.channels.base import (
 )
 from keelwatch.incidents.channels.calls import call
 from keelwatch.incidents.channels.fields import Credential, Interval, SecretUrl
+from keelwatch.incidents.views import IncidentView
 from keelwatch.rules.sections import AnyCase, Listed
 
 _ERROR_CODE = re.compile(r"[a-z_]{1,60}")
@@ -76,14 +77,15 @@ class SlackWebhook(_Slack):
     """An incoming webhook."""
 
     def send(self, notice: Notice, http: httpx.Client, now: float) -> None:
-        briefing = notice.brief()
         if notice.type in (*PAGES, UPDATED, TEST):
+            briefing = notice.brief()
             message = slack_blocks.card(
                 briefing, self.facts(briefing), notice.news, has_buttons=False
             )
         else:
-            title = slack_blocks.headline(briefing.incident)
-            message = slack_blocks.line(f"{notice.news}: {title} {briefing.incident.url}")
+            incident = IncidentView.model_validate(notice.incident)
+            title = slack_blocks.headline(incident)
+            message = slack_blocks.line(f"{notice.news}: {title} {incident.url}")
         try:
             self._post(http, now, message)
         except _RefusedError as refusal:

@@ -1,11 +1,13 @@
 """Gathers an incident's evidence, always outside the write path, and keeps a copy."""
 
 from collections import Counter
+from typing import Any
 
 from sqlalchemy import func
 from sqlmodel import col, select
 
 from keelwatch.api.links import Links
+from keelwatch.incidents import timeline
 from keelwatch.incidents.evidence import affected, contrast
 from keelwatch.incidents.hooks import Hooks
 from keelwatch.incidents.views import ActionTally, Evidence, ExampleRun
@@ -38,10 +40,9 @@ class Investigator:
 
     def current(self, tx: Transaction, incident: Incident) -> Evidence:
         kept = _kept(tx, incident)
-        if kept and incident.study_at is None:
-            return kept
-        if kept and kept.runs > _SMALL and 2 * kept.runs > min(incident.run_count, _MOST_RUNS):
-            return kept.model_copy(update={"actions": _actions(tx, incident, kept)})
+        is_costly = kept and kept.runs > max(_SMALL, min(incident.run_count, _MOST_RUNS) / 2)
+        if kept and (is_costly or incident.study_at is None):
+            return kept.model_copy(update=_responses(tx, incident, kept))
         return self._gather(tx, incident, kept)
 
     def study(self, project_id: int) -> None:
@@ -62,11 +63,8 @@ class Investigator:
                     _keep(tx, seen, evidence, is_news=evidence != kept)
 
     def _gather(self, tx: Transaction, incident: Incident, kept: Evidence | None) -> Evidence:
-        latest = {
-            "actions": _actions(tx, incident, kept),
-            "release_change": self._hooks.release_change(tx, incident)
-            or (kept.release_change if kept else None),
-        }
+        change = self._hooks.release_change(tx, incident) or (kept and kept.release_change)
+        latest = _responses(tx, incident, kept) | {"release_change": change}
         keys = affected.affected_keys(tx, incident, _MOST_RUNS)
         statuses: Counter[str] = Counter()
         tokens = nanos = unpriced = 0
@@ -126,6 +124,12 @@ def _keep(tx: Transaction, seen: Incident, evidence: Evidence, *, is_news: bool)
     elif incident.status != "resolved":
         still_for = tx.now - incident.changed_at
         incident.study_at = tx.now + min(_LONGEST_PAUSE, max(pause_for(incident), still_for))
+
+
+def _responses(tx: Transaction, incident: Incident, kept: Evidence | None) -> dict[str, Any]:
+    """What was done about it. This is cheap enough to read every time."""
+    rollback = timeline.latest(tx, incident, "rollback")
+    return {"actions": _actions(tx, incident, kept), "rollback": rollback and rollback.text}
 
 
 def _actions(tx: Transaction, incident: Incident, kept: Evidence | None) -> list[ActionTally]:

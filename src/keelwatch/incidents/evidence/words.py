@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from keelwatch.incidents.hooks import ReleaseChange
 from keelwatch.incidents.views import Difference, Evidence, IncidentView
-from keelwatch.rules.actions import ESCALATE
+from keelwatch.rules.actions import ESCALATE, ROLLBACK_RELEASE
 from keelwatch.rules.units import Kind, format_duration, format_value
 
 
@@ -58,8 +58,13 @@ def _done(incident: IncidentView, evidence: Evidence) -> str:
     results = defaultdict(list)
     for tally in evidence.actions:
         results[tally.action].append(f"{tally.count:,} {tally.status}")
-    if results:
-        return "; ".join(f"{action}: {', '.join(counts)}" for action, counts in results.items())
+    done = [f"{action}: {', '.join(counts)}" for action, counts in results.items()]
+    if evidence.rollback:
+        done.append(evidence.rollback)
+    if done:
+        return "; ".join(done)
+    if ROLLBACK_RELEASE in incident.actions:
+        return "nothing yet: the rule asks for a rollback"
     asked = " + ".join(action for action in incident.actions if action != ESCALATE)
     if incident.kind not in ("run", "window"):
         return asked and f"the agent reports {asked}"
