@@ -6,7 +6,8 @@ import benchmarks
 
 suites = [module.name for module in iter_modules(benchmarks.__path__) if not module.ispkg]
 suites.remove("__main__")
-chosen = sys.argv[1:] or suites
+# The others take long, or need a peer or recorded data, and are run by name.
+chosen = sys.argv[1:] or ["ingest", "paging"]
 if unknown := set(chosen) - set(suites):
     sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from: {', '.join(suites)}")
 

@@ -2,10 +2,8 @@
 
 import time
 
-import psutil
-
 from benchmarks.support.fleet import Fleet
-from benchmarks.support.load import fresh_server, rate
+from benchmarks.support.load import disk, fresh_server, memory, rate
 from benchmarks.support.report import Report
 
 SAMPLE = 500_000
@@ -19,7 +17,7 @@ def main():
         server.get("/readyz")
         report.figure("Ready, on a new store", time.perf_counter() - began, "s", under=3)
         time.sleep(3)
-        report.figure("Memory when idle", _memory(server), "MiB", under=250)
+        report.figure("Memory when idle", memory(server), "MiB", under=250)
         singles = rate(server, Fleet(seed=1), 50_000, batch=1, senders=32)
         report.figure("Single events, 32 clients", singles, "requests/s", at_least=2500)
 
@@ -38,12 +36,7 @@ def main():
         report.figure(
             "  as a share of the empty store's rate", 100 * full / empty, "%", at_least=85
         )
-        report.figure("Memory after that", _memory(server), "MiB")
+        report.figure("Memory after that", memory(server), "MiB")
         server.stop()
-        size = sum(file.stat().st_size for file in server.data_dir.iterdir())
-        report.figure("An event on disk", size / (STORED + SAMPLE), "bytes", under=1000)
+        report.figure("An event on disk", disk(server) / (STORED + SAMPLE), "bytes", under=1000)
     return report.missed
-
-
-def _memory(server):
-    return psutil.Process(server.process.pid).memory_info().rss / 2**20

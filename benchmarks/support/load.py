@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
+import psutil
+
 from tests.support.client import ADMIN_TOKEN
 from tests.support.process import ServerProcess
 
@@ -22,6 +24,18 @@ _LENGTH = re.compile(rb"content-length: (\d+)")
 def fresh_server(config=None, **options):
     with TemporaryDirectory() as folder, ServerProcess(Path(folder), config, **options) as server:
         yield server
+
+
+def memory(server):
+    """Resident MiB, with the server's worker processes."""
+    main = psutil.Process(server.process.pid)
+    return (
+        sum(process.memory_info().rss for process in [main, *main.children(recursive=True)]) / 2**20
+    )
+
+
+def disk(server):
+    return sum(file.stat().st_size for file in server.data_dir.iterdir())
 
 
 class Connection:

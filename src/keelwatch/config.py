@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from keelwatch.access.bootstrap import DEFAULT_PROJECT
 from keelwatch.access.projects import NAME_PATTERN
 from keelwatch.access.single_sign_on import Provider
+from keelwatch.control.settings import ControlSections
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.ingest.settings import IntakeSections
 from keelwatch.operations.settings import Retention
@@ -83,7 +84,7 @@ class Settings(BaseSettings):
         return parts.geturl().rstrip("/")
 
 
-class ProjectConfig(PagingSections, ReleaseSections, IntakeSections):
+class ProjectConfig(PagingSections, ControlSections, ReleaseSections, IntakeSections):
     """One project's rules and channels."""
 
 

@@ -23,13 +23,18 @@ from keelwatch.authoring import routes as rule_routes
 from keelwatch.authoring.backtests import Backtests
 from keelwatch.authoring.status import RuleStates
 from keelwatch.config import Settings
+from keelwatch.control import routes as control_routes
+from keelwatch.control.service import Control
 from keelwatch.dashboard.mount import mount_board
 from keelwatch.dashboard.sign_in import signed_in
 from keelwatch.history import routes as history_routes
 from keelwatch.history.runs import History
+from keelwatch.incidents.evidence.forgetting import forget_runs
 from keelwatch.ingest import routes as ingest_routes
+from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.ingest.intake import Intake
 from keelwatch.ingest.meter import Meter
+from keelwatch.ingest.otlp import routes as otlp_routes
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics import routes as metric_routes
@@ -91,12 +96,20 @@ class Server:
         self.desk = self.on_call.desk
         self.releases = Releases(database, self.config.of, lifecycle)
         self.on_call.hooks.buttons["releases"] = self.releases.rollbacks
+        self.control = Control(database, self.config.of, lifecycle, self.links)
+        self.on_call.hooks.buttons["control"] = self.control.buttons
         self.on_call.hooks.release_change = latest_change
         self.rules = RuleStates(database, self.config)
+        self.coverage = Coverage(database, self.config.of)
         self.backtests = Backtests(database, self.config.of)
         self.meter = Meter()
         self.audit_log = AuditLog(database)
-        self.eraser = Eraser(database, [])
+        self.eraser = Eraser(
+            database,
+            [
+                forget_runs,
+            ],
+        )
         self.exposition = Exposition(database, self.metrics, self.meter, self.config.problem)
         self.single_sign_on = SingleSignOn(
             database,
@@ -106,12 +119,13 @@ class Server:
         )
         duties = {
             **self.releases.duties,
+            **self.control.duties,
             **self.on_call.duties,
             "record rule changes": self._note_rules,
         }
         pruner = Pruner(database, lambda: self.config.main.retention)
         self.ticker = Ticker(database, self.config, self.recorder, lifecycle, pruner, duties)
-        self.app = Gate(self._api(), self.tokens, self.links.prefix)
+        self.app = Gate(self._api(), self.tokens, self.links.prefix, otlp_routes.restate)
 
     def _project_name(self, project_id: int) -> str:
         return self.projects.name_of(project_id)
@@ -125,7 +139,10 @@ class Server:
         api = create_api(self._lifespan, ingest_routes.SCHEMAS)
         # Routes are tried in order, so the busiest comes first.
         api.include_router(ingest_routes.router(self.intake))
+        api.include_router(otlp_routes.router(self.intake))
+        api.include_router(self.coverage.router())
         api.include_router(history_routes.router(self.history, self.config.of))
+        api.include_router(control_routes.router(self.control))
         api.include_router(self.on_call.router())
         api.include_router(metric_routes.router(self.metrics))
         api.include_router(rule_routes.router(self.rules, self.backtests))

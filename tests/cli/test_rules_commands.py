@@ -165,3 +165,14 @@ def test_backtest_sends_the_rules_of_a_file_and_none_of_its_secrets(watch):
     )
     result = keelwatch("rules", "backtest", "new.yaml", **at(watch))
     assert "1 run would have been killed, of which 1 went on to complete (r)." in result.output
+
+
+def test_backtest_reads_a_file_and_names_its_bad_lines():
+    lines = [*loop("a", 9), finished("a", "failed"), {"type": "?"}, *loop("b", service="other")]
+    Path("runs.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    result = keelwatch("rules", "backtest", "--file", "runs.jsonl", "--service", "refund", "--json")
+    assert "runs.jsonl:11: " in result.stderr
+    assert (
+        json.loads(result.stdout).items() >= {"runs": 1, "runs_killed": 1, "steps_saved": 2}.items()
+    )
+    assert keelwatch("rules", "backtest", "--file", "missing.jsonl").exit_code == 2

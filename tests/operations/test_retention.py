@@ -16,7 +16,8 @@ def after(watch, seconds):
 
 def test_content_goes_first_then_events_then_runs_and_the_figures_stay(start):
     watch = start(
-        "retention: {content: {keep: 1d}, events: {keep: 2d}, runs: {keep: 3d}, rollups: {keep: 9d}}"
+        "retention: {content: {keep: 1d}, events: {keep: 2d}, "
+        "runs: {keep: 3d}, rollups: {keep: 9d}}"
     )
     watch.send([call(id=1, duration_ms=5), finished()])
     after(watch, 86000)

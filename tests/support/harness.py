@@ -16,13 +16,18 @@ _LONGEST_STEP = 29
 
 
 class _Host(uvicorn.Server):
-    def __init__(self, app):
-        super().__init__(uvicorn.Config(app, lifespan="on", log_config=None, ws="none"))
+    def __init__(self, server):
+        super().__init__(uvicorn.Config(server.app, lifespan="on", log_config=None, ws="none"))
+        self._server = server
         self.is_up = threading.Event()
 
     async def startup(self, sockets=None):
         await super().startup(sockets)
         self.is_up.set()
+
+    async def shutdown(self, sockets=None):
+        self._server.control.broadcast.close()
+        await super().shutdown(sockets)
 
 
 class Harness(Client):
@@ -49,7 +54,7 @@ class Harness(Client):
             clock=clock,
             background=self._live,
         )
-        self._host = _Host(self.server.app)
+        self._host = _Host(self.server)
         self._thread = threading.Thread(target=self._host.run, args=([listener],))
         self._thread.start()
         assert self._host.is_up.wait(30)

@@ -1,5 +1,6 @@
 """Lets no request in without a token. As ASGI middleware it also covers the mounted board."""
 
+from collections.abc import Callable
 from urllib.parse import quote, urlencode
 
 from starlette.concurrency import run_in_threadpool
@@ -34,7 +35,16 @@ OPEN_PATHS = frozenset(
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, tokens: Tokens, prefix: str) -> None:
+    """`restate` puts a refusal in the form that a route's own protocol asks for."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        tokens: Tokens,
+        prefix: str,
+        restate: Callable[[HTTPConnection, Response], Response],
+    ) -> None:
+        self._restate = restate
         self._app = app
         self._tokens = tokens
         self._prefix = prefix
@@ -47,7 +57,8 @@ class Gate:
             refusal = await self._refusal(HTTPConnection(scope))
         except StoreUnavailableError as error:
             refusal = unavailable(error)
-        return await (refusal or self._app)(scope, receive, send)
+        answer = self._restate(HTTPConnection(scope), refusal) if refusal else self._app
+        return await answer(scope, receive, send)
 
     def _place_under_prefix(self, scope: Scope) -> None:
         """A proxy may or may not strip the sub-path. Either way the app sees it as its root."""

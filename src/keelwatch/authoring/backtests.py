@@ -48,13 +48,7 @@ class Backtests:
         self._turns = threading.BoundedSemaphore(_AT_ONCE)
 
     def run(self, project_id: int, wanted: BacktestRequest) -> Backtest:
-        document = (
-            wanted.rules if wanted.rules is not None else self._rulebook_of(project_id).as_written()
-        )
-        if wanted.condition is not None:
-            document = with_trial_rule(document, wanted.condition, wanted.window)
-        _load(document)
-
+        document = rulebook_for(wanted, self._rulebook_of(project_id)).as_written()
         now = self._database.clock()
         since, until = wanted.period(now)
         since = now - DEFAULT_PERIOD if since is None else since
@@ -76,7 +70,16 @@ class Backtests:
             self._turns.release()
 
 
-def with_trial_rule(document: dict[str, Any], condition: str, window: str | None) -> dict[str, Any]:
+def rulebook_for(wanted: BacktestRequest, in_force: Rulebook) -> Rulebook:
+    document = in_force.as_written() if wanted.rules is None else wanted.rules
+    if wanted.condition is not None:
+        document = _with_trial_rule(document, wanted.condition, wanted.window)
+    return _load(document)
+
+
+def _with_trial_rule(
+    document: dict[str, Any], condition: str, window: str | None
+) -> dict[str, Any]:
     """The document with one rule in place of its own. It kills if it can, to show the cost."""
     rule = {"condition": condition, "severity": "major", "window": window}
     with suppress(InvalidConditionError):

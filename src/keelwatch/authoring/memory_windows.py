@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from keelwatch.metrics import buckets
@@ -16,10 +16,18 @@ _Entry = tuple[Group, str, Cell, int]  # The last is its sign.
 _ended_at = attrgetter("at")
 
 
+class _Period:
+    def __init__(self) -> None:
+        self.start = self.end = 0
+        self.sums: dict[Group, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
+
+
 class _Timeline:
     """The entries of one series and slice, by bucket, and the periods that are read from them."""
 
     def __init__(self) -> None:
+        # Each service and name for which something has come or gone.
+        self.changed: set[tuple[Group, str]] = set()
         self._times: list[int] = []
         self._entries: dict[int, list[_Entry]] = {}
         self._periods: dict[tuple[float, float], _Period] = {}
@@ -29,49 +37,43 @@ class _Timeline:
             insort(self._times, bucket)
             self._entries[bucket] = []
         self._entries[bucket].append(entry)
+        self.changed.add(entry[:2])
         for period in self._periods.values():
             if period.start <= bucket < period.end:
-                period.add(entry, 1)
+                self._count(period, (entry,), 1)
 
     def sums(self, now: float, older: float, newer: float) -> dict[Group, dict[str, Cell]]:
-        period = self._periods.get((older, newer)) or self._periods.setdefault(
-            (older, newer), _Period()
-        )
-        if period.moved_at != now:
+        if (older, newer) not in self._periods:
+            self._periods[older, newer] = _Period()
+            self.move_to(now)
+        return self._periods[older, newer].sums
+
+    def move_to(self, now: float) -> None:
+        for (older, newer), period in self._periods.items():
             start, end = buckets.window(now, older, newer)
-            self._shift(period, period.start, min(start, period.end), -1)
-            self._shift(period, max(start, period.end), end, 1)
-            period.start, period.end, period.moved_at = start, end, now
-        return period.sums
+            if (start, end) != (period.start, period.end):
+                self._shift(period, period.start, min(start, period.end), -1)
+                self._shift(period, max(start, period.end), end, 1)
+                period.start, period.end = start, end
 
     def forget(self, before: float) -> None:
-        for period in self._periods.values():
-            if period.start < before:
-                start = min(int(before), period.end)
-                self._shift(period, period.start, start, -1)
-                period.start = start
-        for bucket in self._times[: bisect_left(self._times, int(before))]:
+        in_use = min((period.start for period in self._periods.values()), default=before)
+        old = bisect_left(self._times, min(before, in_use))
+        for bucket in self._times[:old]:
             del self._entries[bucket]
-        del self._times[: bisect_left(self._times, int(before))]
+        del self._times[:old]
 
-    def _shift(self, period: "_Period", start: int, end: int, sign: int) -> None:
+    def _shift(self, period: _Period, start: int, end: int, sign: int) -> None:
         for bucket in self._times[bisect_left(self._times, start) : bisect_left(self._times, end)]:
-            for entry in self._entries[bucket]:
-                period.add(entry, sign)
+            self._count(period, self._entries[bucket], sign)
 
-
-class _Period:
-    def __init__(self) -> None:
-        self.start = self.end = 0
-        self.moved_at = -1.0
-        self.sums: dict[Group, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
-
-    def add(self, entry: _Entry, sign: int) -> None:
-        group, name, cell, own_sign = entry
-        cells = self.sums[group]
-        cells[name].add(cell, sign * own_sign)
-        if sign < 0 and cells[name].is_empty:
-            del cells[name]
+    def _count(self, period: _Period, entries: Iterable[_Entry], sign: int) -> None:
+        for group, name, cell, own_sign in entries:
+            cells = period.sums[group]
+            cells[name].add(cell, sign * own_sign)
+            self.changed.add((group, name))
+            if sign < 0 and cells[name].is_empty:
+                del cells[name]
 
 
 class _EndedRuns:
@@ -120,6 +122,8 @@ class MemoryWindows:
         group = Group(place.service, place.environment)
         for slice_name in place.slices:
             if series == "events":
+                if group not in self._heard[slice_name]:
+                    self._timelines[series, slice_name].changed.add((group, ""))
                 self._heard[slice_name][group] = at
             else:
                 bucket = buckets.floor_to(at, buckets.FINEST)
@@ -134,10 +138,23 @@ class MemoryWindows:
             else:
                 ended.remove(run)
 
+    def move_to(self, now: float) -> None:
+        self.now = now
+        for timeline in self._timelines.values():
+            timeline.move_to(now)
+
+    def take_changes(self) -> dict[tuple[Series, str], set[tuple[Group, str]]]:
+        """By series and slice, the services and names whose sums may differ since the last call."""
+        changes = {}
+        for key, timeline in self._timelines.items():
+            if timeline.changed:
+                changes[key], timeline.changed = timeline.changed, set()
+        return changes
+
     def forget(self, reach: Mapping[Series, float]) -> None:
         """Drop what is further back than any rule looks, which keeps memory flat."""
         for (series, _), timeline in self._timelines.items():
-            timeline.forget(self.now - 1.1 * reach[series] - 60)
+            timeline.forget(self.now - 1.1 * reach.get(series, 0.0) - 60)
 
     def last_heard(self, slice_name: str) -> Mapping[Group, float]:
         return self._heard[slice_name]

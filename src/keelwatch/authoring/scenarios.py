@@ -166,7 +166,7 @@ def failures(test: RuleTest, rulebook: Rulebook) -> list[str]:
 def _play(test: RuleTest, rulebook: Rulebook) -> list[Firing]:
     story = _Beat(1, 0, group=test.events)
     end = _START + story.seconds
-    how = Preparation(Inlet(0), end, rulebook.tool_policy.reads_arguments)
+    how = Preparation(Inlet(0), end, rulebook.tool_policy.reads_arguments, rulebook.price_list)
     batch = prepare(_tell(story, _START, 1), how)
     if batch.rejected:
         raise InvalidEventError(None, batch.rejected[0].reason)

@@ -5,14 +5,27 @@ from typing import Annotated
 import typer
 
 from keelwatch import __version__
-from keelwatch.cli import admin, demo, evaluation, oncall, releases, rules, serve, store
+from keelwatch.cli import (
+    actions,
+    admin,
+    demo,
+    evaluation,
+    oncall,
+    releases,
+    rules,
+    serve,
+    store,
+    transfer,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command()(demo.demo)
 app.command()(rules.init)
 app.add_typer(rules.app, name="rules")
+transfer.add_to(app)
 oncall.add_to(app)
+app.add_typer(actions.app, name="actions")
 app.add_typer(releases.app, name="releases")
 evaluation.add_to(app)
 app.add_typer(admin.tokens, name="tokens")

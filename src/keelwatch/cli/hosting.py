@@ -121,6 +121,10 @@ def run(
             if self.started:
                 await asyncio.to_thread(on_ready)
 
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            server.control.broadcast.close()
+            await super().shutdown(sockets)
+
     config = uvicorn.Config(
         server.app,
         lifespan="on",

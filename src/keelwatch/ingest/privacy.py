@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from keelwatch.runs.events import Event, RuleFired
 from keelwatch.runs.masking import Masker, masker
@@ -30,6 +31,8 @@ def protect(entries: Sequence[Packed], privacy: Privacy) -> None:
     if privacy.store == "none":
         for entry in entries:
             _withhold(entry)
+    if privacy == Privacy("raw"):
+        return
     masks = masker(privacy.patterns, privacy.store != "raw")
     everything = b"\n".join([part for e in entries for part in (e.body, e.content) if part])
     if masks.might_change(everything):
@@ -43,7 +46,7 @@ def _withhold(entry: Packed) -> None:
     text = getattr(event, field) if field else None
     if field and text and not _CODE.fullmatch(text) and not isinstance(event, RuleFired):
         setattr(event, field, WITHHELD)
-        entry.body = pack_body(event)
+        entry.body = _repacked(event)
 
 
 def _mask(entry: Packed, masks: Masker) -> None:
@@ -56,4 +59,9 @@ def _mask(entry: Packed, masks: Masker) -> None:
         setattr(event, field, masks.mask_text(text))
     if event.labels:
         event.labels = {name: masks.mask_field(name, value) for name, value in event.labels.items()}
-    entry.body = pack_body(event)
+    entry.body = _repacked(event)
+
+
+def _repacked(event: Event) -> bytes:
+    """Arguments that were kept on the event for polling exemptions are not for the body."""
+    return pack_body(replace(event, **dict.fromkeys(event.content_fields)))

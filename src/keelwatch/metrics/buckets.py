@@ -1,5 +1,6 @@
 """Time buckets. Everything is counted at each width, and a period is read from as few as fit."""
 
+from functools import lru_cache
 from math import ceil, inf
 
 FINEST = 5
@@ -35,16 +36,19 @@ def window(now: float, older: float, newer: float) -> tuple[int, int]:
     """
     length = older - newer
 
-    def edge(ago: float, precision: float) -> int:
-        return floor_to(now - ago, max(_widest_within(precision), _finest_at(now - ago, now)))
-
-    start = edge(older, length / 20)
+    start = floor_to(now - older, _edge_width(older, length))
     if newer:
-        return start, edge(newer, min(length, newer) / 20)
+        return start, floor_to(now - newer, _edge_width(newer, min(length, newer)))
     width = max(60, _widest_within(length / 4))
     return start, floor_to(now + CLOCK_SKEW, width) + width
 
 
+@lru_cache(maxsize=1024)
+def _edge_width(ago: float, length: float) -> int:
+    return max(_widest_within(length / 20), _finest_at(-ago, 0))
+
+
+@lru_cache(maxsize=1024)
 def _widest_within(length: float) -> int:
     return max((width for width in KEPT_FOR if width <= length), default=FINEST)
 

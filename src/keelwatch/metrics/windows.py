@@ -102,21 +102,38 @@ class WindowRule:
     def __init__(self, name: str, rule: Rule) -> None:
         self.name, self.rule = name, rule
         self._slice = rule.match.slice
+        self.sources = rule.condition.sources
+        signals = rule.condition.signals
+        self.measures_silence = any(signal.name == "silent_for" for signal in signals)
+        self._fewest_calls = min(
+            rule.samples_needed(is_total=WINDOW_SIGNALS[s.name].is_total)
+            if s.name.startswith("tool_")
+            else 0
+            for s in signals
+        )
         self._test = rule.condition.compile(self._reader)
 
     def subjects(self, source: Source) -> Iterator[tuple[Group, str]]:
-        """Each service that the rule is about, with each tool in its window if it is on tools."""
-        match, per_tool = self.rule.match, "tool" in self.rule.condition.sources
+        """Each service that the rule is about, with each of its tools or releases if need be."""
         for group in source.last_heard(self._slice):
-            if not match.covers_service(*group):
-                continue
-            if per_tool:
-                tools = source.cells("tool", self._slice, group, self.rule.window.seconds, 0)
-                yield from ((group, tool) for tool in tools if match.covers_tool(tool))
-            elif self.rule.condition.is_about_a_release:
-                yield from ((group, release) for release in source.regressions(group))
-            else:
-                yield group, ""
+            yield from self.subjects_in(source, group)
+
+    def subjects_in(self, source: Source, group: Group) -> list[tuple[Group, str]]:
+        if not self.rule.match.covers_service(*group):
+            return []
+        if "tool" in self.sources:
+            tools = source.cells("tool", self._slice, group, self.rule.window.seconds, 0)
+            return [(group, tool) for tool in tools if self.could_read(source, group, tool)]
+        if self.rule.condition.is_about_a_release:
+            return [(group, release) for release in source.regressions(group)]
+        return [(group, "")]
+
+    def could_read(self, source: Source, group: Group, tool: str) -> bool:
+        """A quick way to pass over the many tools with too few calls to judge."""
+        match = self.rule.match
+        calls = source.cells("tool", self._slice, group, self.rule.window.seconds, 0).get(tool)
+        has_enough = calls is not None and calls["calls"] >= self._fewest_calls
+        return has_enough and match.covers_service(*group) and match.covers_tool(tool)
 
     def check(
         self, source: Source, group: Group, tool: str, watch: Watch, now: float

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -38,11 +39,11 @@ class AgentPolicy(Rulebook, ConstraintSettings):
 class _AgentsShare(AgentPolicy):
     """Passes over what only a server reads, so that its whole file will do for an agent."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _drops_the_rest(cls, document: Any) -> Any:
+    def _drops_the_rest(cls, document: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(document, dict):
-            return document
+            return validate(document)
         # A near miss stays, to be refused: a misspelt `constraints` must not switch them off.
         kept = {
             k: v for k, v in document.items() if get_close_matches(k.lower(), _SECTIONS, 1, 0.85)
@@ -50,7 +51,7 @@ class _AgentsShare(AgentPolicy):
         for key, rules in kept.items():
             if key.lower() == "incidents" and isinstance(rules, dict):
                 kept[key] = {n: _own_part(r) for n, r in rules.items() if not _is_window_rule(r)}
-        return kept
+        return validate(kept)
 
 
 def _own_part(rule: Any) -> Any:

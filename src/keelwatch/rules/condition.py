@@ -25,7 +25,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "*": operator.mul,
     "/": _divide,
 }
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
@@ -90,7 +90,7 @@ def run_reader(signal: Signal) -> Reader:
 
 def as_threshold(node: Node) -> tuple[Signal, str, float] | None:
     """The parts of a comparison between a signal and a number, with the signal on the left."""
-    if not isinstance(node, Binary) or node.operator not in _COMPARISONS:
+    if not isinstance(node, Binary) or node.operator not in COMPARISONS:
         return None
     for signal, comparison, limit in (
         (node.left, node.operator, node.right),
@@ -121,7 +121,7 @@ def _compile(node: Node, reader_of: Callable[[Signal], Reader]) -> Reader:
         return _connective(left, right, decisive=node.operator == "or")
     if node.operator in _ARITHMETIC:
         return _strict(left, right, _without_float_noise(_ARITHMETIC[node.operator]))
-    return _strict(left, right, _COMPARISONS[node.operator])
+    return _strict(left, right, COMPARISONS[node.operator])
 
 
 def _without_float_noise(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -54,6 +54,14 @@ class Constraint(Section):
     """Advice for the model when a call is blocked."""
     severity: Severity = "major"
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_no_blank_allow_list(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        """Other empty keys are left out, which for this one would allow everything."""
+        if isinstance(data, dict) and any(k.lower() == "allow" and data[k] is None for k in data):
+            raise ValueError("'allow' is empty. List the tools, or write [] to allow none")
+        return validate(data)
+
     @field_validator("match")
     @classmethod
     def _picks_runs(cls, match: Match) -> Match:

@@ -1,5 +1,6 @@
 """Reads a YAML file into a model, and reports every problem with its file, line and column."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -19,6 +20,7 @@ MAX_VALUES = 200_000
 MAX_DEPTH = 64
 
 Model = TypeVar("Model", bound=BaseModel)
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -61,9 +63,13 @@ def load(
     name: str,
     variables: Mapping[str, str] = os.environ,
     without: Collection[str] = (),
+    as_data: bool = False,
 ) -> Model:
-    """Top-level sections named in `without` are not read, so their variables need not be set."""
-    reader = _Reader(variables)
+    """Top-level sections named in `without` are not read, so their variables need not be set.
+
+    With `as_data`, what JSON would read as a number or a truth is one, and no variable is expanded.
+    """
+    reader = _Reader(variables, as_data)
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
         if isinstance(root, yaml.MappingNode):
@@ -101,7 +107,8 @@ def _validate(
 class _Reader:
     """Turns nodes into plain values. Scalars stay text, so `no` and `1.10` mean what they say."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], as_data: bool) -> None:
+        self._as_data = as_data
         self.problems: list[Problem] = []
         self._variables = variables
         self._values_left = MAX_VALUES
@@ -117,6 +124,9 @@ class _Reader:
             return [self.read(item, depth + 1) for item in node.value]
         if node.tag.endswith(":null"):
             return None
+        if self._as_data:
+            is_typed = not node.style and _JSON_SCALAR.fullmatch(node.value.lower())  # type: ignore[attr-defined]
+            return json.loads(node.value.lower()) if is_typed else node.value
         return _VARIABLE.sub(lambda found: self._variable(found, node), node.value)
 
     def _read_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:

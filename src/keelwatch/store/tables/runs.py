@@ -34,6 +34,9 @@ class RunRow(Table, table=True):
         ),
         Index("ix_runs_last_ended", "project_id", "service", "environment", "ended_at"),
         partial_index("ix_runs_closed", "closed_at", where=text("closed_at IS NOT NULL")),
+        partial_index(
+            "ix_runs_waiting", "project_id", "session_id", where=text("status = 'waiting'")
+        ),
         partial_index("ix_runs_due", "check_at", where=text("check_at IS NOT NULL")),
         NEVER_REUSE_KEYS,
     )
