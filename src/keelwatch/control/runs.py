@@ -17,7 +17,7 @@ from keelwatch.incidents import directives
 from keelwatch.incidents.desk import find_incident
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.rules.actions import KILL, directive_id
-from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, BY_OPERATOR, DENY, Instruction
+from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, BY_OPERATOR, DENY, PAUSE, Instruction
 from keelwatch.store import run_rows
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.run_rows import StoredRun
@@ -106,11 +106,23 @@ class RunControl:
                 tool=asked.tool,
             )
             audit.record(tx, project_id, caller.name, f"run.{action}", run_id, reason=reason)
+            view = _issue(tx, project_id, stored, order, asked.incident_id)
             if asked.incident_id:
                 incident = tx.get_one(Incident, asked.incident_id)
                 text = f"{verb.capitalize()} a waiting run"
                 self._lifecycle.remark(tx, incident, "approval", text, caller.name)
-            return _issue(tx, project_id, stored, order, asked.incident_id)
+                self._close_if_answered(tx, incident, caller)
+            return view
+
+    def _close_if_answered(self, tx: Transaction, incident: Incident, caller: Caller) -> None:
+        """An incident that only asked for approvals ends with them, so that the next one pages."""
+        others = ApprovalQuery(incident=incident.id, limit=1)
+        if (
+            incident.kind == "reported"
+            and incident.actions == [ASK_APPROVAL]
+            and not open_questions(tx, incident.project_id, others)
+        ):
+            self._lifecycle.resolve(tx, incident, "manual", caller.name)
 
 
 def live_runs_of(incident: Incident) -> Any:
@@ -130,7 +142,7 @@ def open_questions(
         col(other.run_key) == Directive.run_key,
         (col(other.argument) == Directive.id)
         | (
-            col(other.action).in_([ASK_APPROVAL, "pause"])
+            col(other.action).in_([ASK_APPROVAL, PAUSE])
             & (col(other.status) == "applied")
             & (
                 tuple_(col(other.reported_at), col(other.fired_at))

@@ -38,6 +38,7 @@ class Budget:
         return None
 
     def idled_out(self, run: Run, now: float) -> tuple[str, str] | None:
-        if self.max_idle is not None and run.is_working and now - run.active_at > self.max_idle:
+        idle_for = now - run.active_at if run.events and run.is_working else 0.0
+        if self.max_idle is not None and idle_for > self.max_idle:
             return "idle_limit", f"nothing happened for over {format_duration(self.max_idle)}"
         return None

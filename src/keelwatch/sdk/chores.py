@@ -9,7 +9,7 @@ from typing import Any
 
 from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, Instruction
 from keelwatch.rules.units import format_duration
-from keelwatch.runs.events import Waiting
+from keelwatch.runs.events import Message, Waiting
 from keelwatch.sdk.errors import RunKilled
 from keelwatch.sdk.flow import Flow
 from keelwatch.sdk.journal import CannotUndoError
@@ -193,6 +193,8 @@ class Chores:
         finally:
             with pilot.lock:
                 pilot.waits -= 1
+                if not pilot.stop:  # A run counts as waiting until its next event.
+                    pilot.record(Message, input=as_json("The wait is over."))
 
 
 async def _ask_approver(flow: Flow, ask: Callable[[], Any], timeout: float) -> str | None:

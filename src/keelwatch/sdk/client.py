@@ -5,38 +5,35 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 from uuid import uuid4
 from weakref import WeakSet
 
-import httpx
 import msgspec
 
 from keelwatch.rules.agent_policy import load_for_agent
-from keelwatch.runs.events import MAX_LABELS, Feedback, RunFinished, RunStarted
+from keelwatch.runs.events import Feedback
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT, DEFAULT_SERVICE
 from keelwatch.sdk.budget import Budget
 from keelwatch.sdk.chores import Approvals, Chores
-from keelwatch.sdk.errors import CallBlocked
 from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, is_async
 from keelwatch.sdk.link import Link
 from keelwatch.sdk.memory import Memory
 from keelwatch.sdk.pilot import Pilot
-from keelwatch.sdk.rehearsal import Rehearsal, current_rehearsal
+from keelwatch.sdk.rehearsal import current_rehearsal
 from keelwatch.sdk.run import Run, current_run
-from keelwatch.sdk.server_link import Connection, ServerLink, http_client
+from keelwatch.sdk.server_link import DEFAULT_URL, Connection, ServerLink
 from keelwatch.sdk.spans import keep_spans_from_counting
 from keelwatch.sdk.steps import Steps
+from keelwatch.sdk.strays import Aside, take_alone
 from keelwatch.sdk.tools import Backoff, Call, Tool, argument_reader, is_passed_over
 from keelwatch.sdk.trail import Trail
-from keelwatch.sdk.values import as_json, as_name, as_text
+from keelwatch.sdk.values import as_json, as_labels, as_name
 from keelwatch.sdk.verifier import Review, Verifier
 
 log = logging.getLogger("keelwatch")
 
-DEFAULT_URL = "http://127.0.0.1:4318"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _links: WeakSet[Link] = WeakSet()
@@ -112,7 +109,6 @@ class Client:
                 buffer_bytes=buffer_bytes,
                 startup_wait=startup_wait,
             )
-            _check(to)
             self._server = ServerLink(self._own, clock, to)
         self._is_unconfigured = not offline and self._server is None
         self._link = self._server or Link(self._own, clock)
@@ -147,7 +143,7 @@ class Client:
         opening = {
             "input": None if input is None else as_json(input),
             "session_id": as_name(session_id) or (inherited.session_id if inherited else None),
-            "labels": _as_labels(all_labels),
+            "labels": as_labels(all_labels),
         }
         link = self._link_in_use()
         steps = self._steps(link, as_name(run_id), identity, budget, state, memory, input)
@@ -252,25 +248,14 @@ class Client:
     async def _step_outside_a_run(
         self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
-        """Constraints hold here too. Only a blocked call is reported, as a cancelled run."""
         if not self._has_warned_of_strays:
             self._has_warned_of_strays = True
             log.warning("%s was called outside a run. In a thread, use run.bind()", tool.name)
         link = self._link_in_use()
         if not link.is_ready:
             await flow.consult(link.get_ready, 60)
-        aside = Rehearsal(clock=link.clock, intercept=link.intercept, approver=link.approver)
-        aside.rules = link.rules
-        steps = self._steps(aside, None, self._identity, Budget())
-        steps.pilot.record(RunStarted, labels=_as_labels(self._labels))
-        try:
-            return await steps.take(flow, tool, args, work)
-        except CallBlocked:
-            steps.pilot.decline_the_rest()
-            steps.pilot.record(RunFinished, status="cancelled", reason="outside_a_run")
-            for line in aside.lines:
-                link.send(line)
-            raise
+        steps = self._steps(Aside(link), None, self._identity, Budget())
+        return await take_alone(steps, as_labels(self._labels), flow, tool, args, work)
 
     def feedback(self, run_id: str, *, user_verified: bool) -> None:
         """A person's verdict on a run, at any later time and from any process."""
@@ -299,24 +284,3 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _check(to: Connection) -> None:
-    if not (to.token.isascii() and to.token.isprintable()):
-        raise ValueError("a Keelwatch token is made of printable ASCII characters")
-    try:
-        with http_client(to) as http:
-            is_valid = http.base_url.scheme in ("http", "https") and http.base_url.host
-    except httpx.InvalidURL:
-        is_valid = False
-    if not is_valid:
-        raise ValueError(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}")
-
-
-def _as_labels(labels: Mapping[str, object]) -> dict[str, Any] | None:
-    given = ((as_name(name), value) for name, value in labels.items() if value is not None)
-    return {
-        name: value if isinstance(value, bool) else as_text(value, 1024)
-        for name, value in islice(given, MAX_LABELS)
-        if name
-    } or None

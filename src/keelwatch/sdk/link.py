@@ -59,9 +59,11 @@ class Link:
     approver: Callable[[Call | None], Any] | None = None
     backoff: Backoff | None = None
 
-    def __init__(self, own: AgentPolicy | None, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, own: AgentPolicy | None, clock: Callable[[], float], rules: Rules | None = None
+    ) -> None:
         self.clock = clock
-        self.rules = Rules(own, None)
+        self.rules = rules or Rules(own, None)
         self.orders = Orders()
         self.runs: dict[str, Watched] = {}
         self._own = own

@@ -57,7 +57,7 @@ class Reporter:
         self._batch_events = _BATCH_EVENTS
         # Events are numbered as they come. All up to `_settled` were delivered or dropped.
         self._added = self._settled = 0
-        self._tries = self._last_hopeless_try = self._flushes = 0
+        self._tries = self._last_hopeless_try = self._flushes = self._failures = 0
         self._has_overflowed = self._is_closed = False
         self._lock = threading.Lock()
         self._progress = threading.Condition(self._lock)
@@ -80,7 +80,7 @@ class Reporter:
             log.warning("Keelwatch is dropping events. Client.dropped counts them")
 
     def hurry(self) -> None:
-        if not self._last_hopeless_try:
+        if not self._failures:
             self._is_urgent.set()
 
     def flush(self, timeout: float) -> bool:
@@ -106,22 +106,21 @@ class Reporter:
             return min(self._added - self._settled, len(self._lines) + self._batch_events)
 
     def _work(self) -> None:
-        failures = 0
         while self._has_events.wait() and not self._is_closed:
-            if failures:
-                self._is_urgent.wait(_FIRST_RETRY if self._flushes else retry_delay(failures))
+            if self._failures:
+                self._is_urgent.wait(_FIRST_RETRY if self._flushes else retry_delay(self._failures))
             elif len(self._lines) < self._batch_events and not self._flushes:
                 self._is_urgent.wait(LINGER_SECONDS)
             self._is_urgent.clear()
             batch, last = self._take()
             problem = self._send(batch) if batch else None
             self._settle(batch, last, problem)
-            if problem is not None and not failures:
+            if problem is not None and not self._failures:
                 log.warning(
                     "Keelwatch is not taking events (%s). They are kept, and rules still act",
                     explain(problem),
                 )
-            failures = 0 if problem is None else failures + 1
+            self._failures = 0 if problem is None else self._failures + 1
             time.sleep(0.01)  # Short runs that each hurry still share a request.
 
     def _take(self) -> tuple[list[bytes], int]:

@@ -9,14 +9,14 @@ from functools import wraps
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar
 
-import msgspec
-
 from keelwatch.runs.events import Event, Feedback, ModelCall, RunFinished, RunStarted, Score
-from keelwatch.sdk.errors import BudgetSpent, RunKilled
+from keelwatch.sdk.endings import ending
+from keelwatch.sdk.errors import RunKilled
 from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, unobtrusive
 from keelwatch.sdk.spans import keep_spans_from_counting
 from keelwatch.sdk.steps import Steps
 from keelwatch.sdk.tools import is_passed_over
+from keelwatch.sdk.trail import checked
 from keelwatch.sdk.usage import read_usage
 from keelwatch.sdk.values import as_json, as_name, as_text, describe_error
 
@@ -49,6 +49,7 @@ class Run:
         self.output: Any = None
         self._opening = opening
         self._model = model
+        self._switched_to: Any = None
         self._failure: str | None = None
         self._token: Token[Run | None] | None = None
         self._task: asyncio.Task[Any] | None = None
@@ -61,12 +62,23 @@ class Run:
     @property
     def model(self) -> str | None:
         """The model to use now: the one given to `Client.run`, until `switch_model` acts."""
-        with self._pilot.lock:
-            while self._pilot.switches:
-                order = self._pilot.switches.pop(0)
-                self._model = order.argument
-                self._pilot.answer(order, "applied", f"now using {order.argument}")
+        self.switched_model(str)
         return self._model
+
+    def switched_model(self, look_up: Callable[[str], Any]) -> Any:
+        """What `look_up` gave for the model that `switch_model` named. None before any switch."""
+        pilot = self._pilot
+        with pilot.lock:
+            while pilot.switches:
+                order = pilot.switches.pop(0)
+                try:
+                    self._switched_to = look_up(str(order.argument))
+                except Exception as error:
+                    pilot.answer(order, "failed", f"no such model ({type(error).__name__})")
+                else:
+                    self._model = order.argument
+                    pilot.answer(order, "applied", f"now using {order.argument}")
+        return self._switched_to
 
     def take_nudges(self) -> list[str]:
         """Messages for the model's next turn. Each is handed over once."""
@@ -119,7 +131,7 @@ class Run:
         }
         fields = {"model": self._model} | read_usage(reply)
         fields |= {name: value for name, value in given.items() if value is not None}
-        call = _checked(ModelCall, fields)
+        call = checked(ModelCall, fields)
         if isinstance(call, ModelCall):
             self._count(call, fields)
         self._react()
@@ -178,7 +190,7 @@ class Run:
         return bound
 
     def _record_checked(self, kind: type[Event], **fields: Any) -> None:
-        if event := _checked(kind, fields):
+        if event := checked(kind, fields):
             self._pilot.record(kind, **{name: getattr(event, name) for name in fields})
 
     def _react(self) -> None:
@@ -241,37 +253,22 @@ class Run:
         """Raises RunKilled if the run was stopped, whatever the block made of that."""
         pilot = self._pilot
         is_disguised = pilot.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
+        is_a_childs = pilot.stop and isinstance(error, RunKilled) and error.run_id != self.id
         try:
-            if error is None or is_disguised:
+            if error is None or is_disguised or is_a_childs:
                 await self.steps.chores.settle(flow, is_ending=True)
         except BaseException as raised:
             error = raised
             raise
         finally:
-            if isinstance(error, RunKilled) and pilot.stop:
+            if isinstance(error, RunKilled | asyncio.CancelledError) and pilot.stop:
                 pilot.confirm_stop()
-            self._close(*self._ending(error))
-
-    def _ending(self, error: BaseException | None) -> tuple[str, str | None]:
-        stop = self._pilot.stop if self._pilot.has_stopped else None
-        if stop:
-            return "failed" if isinstance(stop, BudgetSpent) else "killed", stop.rule
-        if isinstance(error, asyncio.CancelledError) and self._pilot.stop:
-            return "killed", self._pilot.stop.rule
-        if self._failure:
-            return "failed", self._failure
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            return "completed", None
-        if isinstance(error, asyncio.CancelledError | KeyboardInterrupt | GeneratorExit):
-            return "cancelled", type(error).__name__
-        return "failed", "child_stopped" if isinstance(error, RunKilled) else describe_error(error)
+            self._close(*ending(pilot.stop if pilot.has_stopped else None, self._failure, error))
 
     def _close(self, status: str, reason: str | None) -> None:
         pilot = self._pilot
         output = None if self.output is None else as_json(self.output)
         with pilot.lock:
-            if status == "killed":
-                pilot.confirm_stop()
             pilot.decline_the_rest()
             pilot.record(RunFinished, status=status, reason=reason, output=output)
         pilot.link.dismiss(self.id, pilot)
@@ -283,15 +280,3 @@ class Run:
         with suppress(ValueError):  # A generator can end in another context than it began in.
             if self._token:
                 _current.reset(self._token)
-
-
-def _checked(kind: type[Event], fields: dict[str, Any]) -> Event | None:
-    """A bad figure is the agent's mistake, but no reason to stop it."""
-    try:
-        plain = {name: v.item() if hasattr(v, "item") else v for name, v in fields.items()}
-        event: Event = msgspec.convert({"run_id": "-", **plain}, kind, strict=False)
-        msgspec.json.encode(event)
-    except (ValueError, TypeError) as error:
-        log.warning("Keelwatch ignored a %s: %s", kind.__struct_config__.tag, error)
-        return None
-    return event

@@ -18,8 +18,14 @@ from keelwatch.sdk.reporter import Reporter
 
 log = logging.getLogger("keelwatch")
 
+DEFAULT_URL = "http://127.0.0.1:4318"
 EXIT_FLUSH_SECONDS = 3.0
 _REQUEST_SECONDS = 10.0
+
+# httpx logs each request at INFO, which would fill an agent's log with our own traffic.
+logging.getLogger("httpx").addFilter(
+    lambda record: record.threadName not in ("keelwatch-send", "keelwatch-listen")
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +36,17 @@ class Connection:
     environment: str
     buffer_bytes: int
     startup_wait: float
+
+    def __post_init__(self) -> None:
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ValueError("a Keelwatch token is made of printable ASCII characters")
+        try:
+            with _http_client(self) as http:
+                is_valid = http.base_url.scheme in ("http", "https") and http.base_url.host
+        except httpx.InvalidURL:
+            is_valid = False
+        if not is_valid:
+            raise ValueError(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}")
 
 
 class ServerLink(Link):
@@ -96,7 +113,7 @@ class ServerLink(Link):
             if self._reporter:
                 return self._reporter
             to = self._to
-            self._http = http = http_client(to)
+            self._http = http = _http_client(to)
             self._ready_by = time.monotonic() + to.startup_wait
             cache = partial(cache_file, to.url, to.token, to.service, to.environment)
             self._reporter = Reporter(partial(_post, http), self.deliver, to.buffer_bytes)
@@ -107,7 +124,7 @@ class ServerLink(Link):
             return self._reporter
 
 
-def http_client(to: Connection) -> httpx.Client:
+def _http_client(to: Connection) -> httpx.Client:
     headers = {"authorization": f"Bearer {to.token}"} if to.token else {}
     return httpx.Client(base_url=to.url, headers=headers, timeout=_REQUEST_SECONDS)
 

@@ -1,5 +1,6 @@
 """One run's events: each is judged in this process as the server will judge it, and sent on."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from keelwatch.runs.events import Event
 from keelwatch.runs.state import Run
 from keelwatch.sdk.link import Link
 from keelwatch.sdk.values import as_json
+
+log = logging.getLogger("keelwatch")
 
 _encode = msgspec.json.Encoder().encode
 
@@ -62,3 +65,15 @@ def _content(event: Event) -> bytes | None:
         fingerprint = xxh3_64_hexdigest(getattr(event, field))
         setattr(event, field, as_json(f"<{error}> #{fingerprint}"))
         return _content(event)
+
+
+def checked(kind: type[Event], fields: dict[str, Any]) -> Event | None:
+    """A bad figure is the agent's mistake, but no reason to stop it."""
+    try:
+        plain = {name: v.item() if hasattr(v, "item") else v for name, v in fields.items()}
+        event: Event = msgspec.convert({"run_id": "-", **plain}, kind, strict=False)
+        msgspec.json.encode(event)
+    except (ValueError, TypeError) as error:
+        log.warning("Keelwatch ignored a %s: %s", kind.__struct_config__.tag, error)
+        return None
+    return event

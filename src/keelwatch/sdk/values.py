@@ -12,7 +12,7 @@ import msgspec
 from pydantic import BaseModel
 from xxhash import xxh3_64_hexdigest
 
-from keelwatch.runs.events import MAX_NAME_LENGTH
+from keelwatch.runs.events import MAX_LABELS, MAX_NAME_LENGTH
 
 _MAX_DEPTH = 40
 _MAX_OBJECTS = 2000
@@ -43,6 +43,15 @@ def as_text(value: object, most: int | None = None) -> str:
 
 def as_name(value: object) -> str | None:
     return None if value is None else as_text(value, MAX_NAME_LENGTH) or None
+
+
+def as_labels(labels: Mapping[str, object]) -> dict[str, Any] | None:
+    given = ((as_name(name), value) for name, value in labels.items() if value is not None)
+    return {
+        name: value if isinstance(value, bool) else as_text(value, 1024)
+        for name, value in islice(given, MAX_LABELS)
+        if name
+    } or None
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,0 +1,179 @@
+"""OpenAI Agents: `GuardedRunner(watch)` in place of `Runner`, inside `watch.run()`."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    Handoff,
+    Model,
+    RunConfig,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+)
+from agents.run_config import CallModelData, ModelInputData
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+
+from keelwatch.sdk.adapters.common import guarded_call
+from keelwatch.sdk.client import Client
+from keelwatch.sdk.errors import CallBlocked, ToolTimeout
+from keelwatch.sdk.flow import AWAITING
+from keelwatch.sdk.run import current_run
+from keelwatch.sdk.usage import read_usage
+
+
+class GuardedRunner:
+    """`models` names the models for `switch_model`, beside those of the run's model provider."""
+
+    def __init__(self, watch: Client, models: Mapping[str, Model] | None = None) -> None:
+        self._watch = watch
+        self._models = models or {}
+
+    async def run(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResult:
+        return await Runner.run(**self._arguments(agent, prompt, options))
+
+    def run_sync(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResult:
+        return Runner.run_sync(**self._arguments(agent, prompt, options))
+
+    def run_streamed(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResultStreaming:
+        return Runner.run_streamed(**self._arguments(agent, prompt, options))
+
+    def _arguments(self, agent: Agent[Any], prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
+        given = options.get("run_config") or {}
+        config = RunConfig(**given) if isinstance(given, dict) else given
+        cast = _Cast(self._watch, self._models, config)
+        guarded = replace(config, model=None, call_model_input_filter=cast.before_model)
+        return options | {
+            "starting_agent": cast.copy_of(agent),
+            "input": prompt,
+            "run_config": guarded,
+        }
+
+
+class _Cast:
+    """Guarded copies of the agents of one run, so that a switch of model touches no other run."""
+
+    def __init__(self, watch: Client, models: Mapping[str, Model], config: RunConfig) -> None:
+        self._watch, self._models, self._config = watch, models, config
+        self._model = config.model
+        self._copies: dict[int, Agent[Any]] = {}
+        self._turn_began = 0.0
+
+    def copy_of(self, agent: Agent[Any]) -> Agent[Any]:
+        original: Agent[Any] = getattr(agent, "keelwatch_original", agent)  # A run's last_agent.
+        if id(original) in self._copies:
+            return self._copies[id(original)]
+        twin = self._copies[id(original)] = copy(original)
+
+        async def get_all_tools(*args: Any, **kwargs: Any) -> list[Any]:
+            tools = await type(original).get_all_tools(twin, *args, **kwargs)
+            return [self._guard(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+        vars(twin).update(keelwatch_original=original, get_all_tools=get_all_tools)
+        twin.model = self._model or original.model
+        twin.hooks = _Hooks(self, original.hooks or AgentHooks())  # type: ignore[assignment]
+        twin.handoffs = [self._follow(target) for target in original.handoffs]
+        self._switch_model()
+        return twin
+
+    def _follow(self, target: Any) -> Any:
+        if not isinstance(target, Handoff):
+            return self.copy_of(target)
+
+        async def hand_over(*args: Any) -> Agent[Any]:
+            return self.copy_of(await target.on_invoke_handoff(*args))
+
+        followed = copy(target)
+        followed.on_invoke_handoff = hand_over
+        return followed
+
+    def _guard(self, tool: FunctionTool) -> FunctionTool:
+        # The tool would turn its own exceptions into text before we could count or retry them.
+        raising = set_function_tool_failure_error_function(copy(tool), None)
+
+        async def invoke(context: Any, arguments: str) -> Any:
+            try:
+                return await guarded_call(
+                    self._watch,
+                    AWAITING,
+                    tool.name,
+                    _parsed(arguments),
+                    lambda: raising.on_invoke_tool(context, arguments),
+                )
+            except (CallBlocked, ToolTimeout) as refusal:
+                return str(refusal)
+            except Exception as error:
+                text = await maybe_invoke_function_tool_failure_error_function(
+                    function_tool=tool, context=context, error=error
+                )
+                if text is None:
+                    raise
+                return text
+            finally:
+                self._switch_model()
+
+        guarded = copy(tool)
+        guarded.on_invoke_tool = invoke
+        return guarded
+
+    def _switch_model(self) -> None:
+        """Between turns: by the time a turn's hooks run, its model has been chosen."""
+        run, provider = current_run(), self._config.model_provider
+        if run and (
+            model := run.switched_model(lambda n: self._models.get(n) or provider.get_model(n))
+        ):
+            self._model = model
+            for agent in self._copies.values():
+                agent.model = model
+
+    async def before_model(self, call: CallModelData[Any]) -> ModelInputData:
+        own_filter = self._config.call_model_input_filter
+        filtered = own_filter(call) if own_filter else call.model_data
+        data = await filtered if inspect.isawaitable(filtered) else filtered
+        if run := current_run():
+            await run.acheck()
+            nudges: list[Any] = [{"role": "user", "content": text} for text in run.take_nudges()]
+            data = replace(data, input=[*data.input, *nudges])
+        self._turn_began = perf_counter()
+        return data
+
+    def after_model(self, agent: Agent[Any], response: object) -> None:
+        if run := current_run():
+            name = (
+                agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
+            )
+            duration_ms = (perf_counter() - self._turn_began) * 1000
+            run.model_call(**{"model": name} | read_usage(response), duration_ms=duration_ms)
+
+
+class _Hooks:
+    """The agent's own hooks, with model calls counted."""
+
+    def __init__(self, cast: _Cast, own: Any) -> None:
+        self._cast, self._own = cast, own
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    async def on_llm_end(self, context: Any, agent: Agent[Any], response: object) -> None:
+        await self._own.on_llm_end(context, agent, response)
+        self._cast.after_model(agent, response)
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments or "{}")
+    except (ValueError, RecursionError):
+        parsed = None
+    return parsed if isinstance(parsed, dict) else {"input": arguments}

@@ -1,0 +1,134 @@
+import asyncio
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from keelwatch import CallBlocked, Verifier
+from tests.support.agents import offline, rehearse, results
+
+
+def saying(*replies):
+    replies = iter(replies)
+    return lambda prompt: next(replies)
+
+
+def calls_made(verifier, count=1):
+    watch, made = offline(verifier=verifier), []
+    step = watch.tool(name="step")(lambda n: made.append(n))
+    with rehearse() as rehearsal, watch.run(input="Refund A-1") as run:
+        for n in range(count):
+            with suppress(CallBlocked):
+                step(n)
+            made += run.take_nudges()
+    return made, rehearsal
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_stopped"),
+    [
+        ('{"veto": true, "confidence": 0.6, "reason": "wrong order"}', True),
+        ('Sure!\n```json\n{"veto": true, "confidence": 1, "more": {}}\n```', True),
+        ('{"veto": true, "confidence": 0.59}', False),
+        ('{"veto": false, "confidence": 0.9}', False),
+        ('{"veto": "no", "confidence": 0.9}', False),
+        ('{"veto": true, "confidence": 90}', False),
+        ('{"veto": true}', False),
+        ("{" * 5000, False),
+        (None, False),
+    ],
+)
+def test_only_a_clear_and_confident_veto_stops_a_call(reply, is_stopped):
+    made, rehearsal = calls_made(Verifier(saying(reply), progress=False))
+    assert made == ([] if is_stopped else [0])
+    assert [e["by"] for e in rehearsal.events("tool_denied")] == ["verifier"] * is_stopped
+
+
+def test_three_low_scores_in_a_row_bring_one_nudge():
+    scores = [0.1, 0.1, 0.4, 0.3, 0.3, 0.39, 0.1]
+    model = saying(*(json.dumps({"progress": score}) for score in scores))
+    made, rehearsal = calls_made(Verifier(model, veto=False), len(scores))
+    assert [n for n, item in enumerate(made) if isinstance(item, str)] == [6]
+    assert [event["value"] for event in rehearsal.events("score")] == scores
+    assert results(rehearsal) == [("applied", None)]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda _: 1 / 0,
+        lambda _: "fine",
+        lambda _: '{"progress": NaN}',
+        lambda _: '{"progress": false}',
+    ],
+)
+def test_a_verifier_that_fails_or_talks_nonsense_gives_no_score(model):
+    made, rehearsal = calls_made(Verifier(model), 4)
+    assert (made, rehearsal.events("score")) == ([0, 1, 2, 3], [])
+
+
+def test_a_verifier_that_hangs_is_left_behind():
+    may_end = threading.Event()
+    made, _ = calls_made(Verifier(lambda _: may_end.wait(30), timeout=0.01))
+    may_end.set()
+    assert made == [0]
+
+
+def test_calls_are_capped_for_each_run():
+    asked = []
+    verifier = Verifier(asked.append, max_calls=5)
+    calls_made(verifier, 9)
+    calls_made(verifier, 9)
+    assert len(asked) == 10
+
+
+@pytest.mark.parametrize(
+    ("verdict", "score", "undone"),
+    [
+        ("[true, false, false]", 1 / 3, ["hold"]),
+        ("[true, true, true]", 1, []),
+        ("[false]", None, []),
+    ],
+)
+def test_an_answer_that_fresh_samples_disagree_with_is_rolled_back(verdict, score, undone):
+    replies, released = iter(["$40", "$42", "$42", f'{{"agrees": {verdict}}}']), []
+
+    async def model(prompt):
+        assert "the total is $42" in prompt
+        return next(replies)
+
+    watch = offline(verifier=Verifier(model, veto=False, progress=False))
+
+    @watch.tool(compensate=lambda call: released.append(call.tool))
+    async def hold():
+        return "the total is $42"
+
+    async def agent():
+        async with watch.run(input="What is owed?") as run:
+            await hold()
+            return await run.acheck_consistency("$40")
+
+    with rehearse():
+        assert asyncio.run(agent()) == score
+    assert released == undone
+
+
+def test_an_openai_compatible_endpoint():
+    asked = []
+
+    class Model(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            asked.append((self.path, self.headers["authorization"], body["model"]))
+            message = {"content": '{"veto": true, "confidence": 0.9}'}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        made, _ = calls_made(Verifier.endpoint(url, "small", api_key="key"))
+    assert (made, asked) == ([], [("/v1/chat/completions", "Bearer key", "small")])
