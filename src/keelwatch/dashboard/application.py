@@ -1,6 +1,8 @@
 """The Dash application: one component, a callback that draws a page and one that acts."""
 
 import gzip
+import re
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -26,6 +28,8 @@ _POLICY = (
     "img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'self'"
 )
 _WORTH_COMPRESSING = 1000
+_GZIP = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
+_UNUSED_SCRIPTS = re.compile(r'<script src="[^"]*/dash/(dcc|html|dash_table)/[^"]*"></script>')
 
 
 class Board(Component):
@@ -36,11 +40,17 @@ class Board(Component):
     _valid_wildcard_attributes: ClassVar = []  # type: ignore[misc]
 
 
+class _LeanDash(Dash):
+    def interpolate_index(self, **parts: Any) -> str:  # type: ignore[override]
+        parts["scripts"] = _UNUSED_SCRIPTS.sub("", parts["scripts"])
+        return str(super().interpolate_index(**parts))  # type: ignore[no-untyped-call]
+
+
 def create_application(backend: Backend) -> flask.Flask:
     root = f"{backend.links.prefix}/ui/"
     server = flask.Flask(__name__, static_folder=None)
     server.config["MAX_CONTENT_LENGTH"] = 2**20
-    app = Dash(
+    app = _LeanDash(
         __name__,
         server=server,  # type: ignore[arg-type]
         title="Keelwatch",
@@ -75,7 +85,9 @@ def create_application(backend: Backend) -> flask.Flask:
 
     @server.get(f"/_scripts/{plotly_path}")
     def plotly_script() -> flask.Response:
-        response = flask.Response(get_plotlyjs(), mimetype="text/javascript")
+        is_packed = flask.request.accept_encodings["gzip"]
+        script, headers = (_plotly_gzipped(), _GZIP) if is_packed else (get_plotlyjs(), {})
+        response = flask.Response(script, mimetype="text/javascript", headers=headers)
         response.cache_control.max_age = 365 * 86400
         return response
 
@@ -100,9 +112,15 @@ def create_application(backend: Backend) -> flask.Flask:
 
 
 def _compressed(response: flask.Response) -> flask.Response:
-    """The scripts come to 6 MB, and a page's link is often opened on a phone."""
+    """The scripts come to 5 MB, and a page's link is often opened on a phone."""
     is_large = (response.content_length or 0) >= _WORTH_COMPRESSING
-    if is_large and not response.direct_passthrough and flask.request.accept_encodings["gzip"]:
+    is_plain = not response.direct_passthrough and not response.content_encoding
+    if is_large and is_plain and flask.request.accept_encodings["gzip"]:
         response.set_data(gzip.compress(response.get_data(), 1))
-        response.headers.update({"Content-Encoding": "gzip", "Vary": "Accept-Encoding"})
+        response.headers.update(_GZIP)
     return response
+
+
+@cache
+def _plotly_gzipped() -> bytes:
+    return gzip.compress(get_plotlyjs().encode(), 4)

@@ -9,6 +9,7 @@ from keelwatch.authoring.status import RuleStates
 from keelwatch.control.service import Control
 from keelwatch.history.runs import History
 from keelwatch.incidents.desk import Desk
+from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics.summary import Metrics
 from keelwatch.oncall.service import OnCall
@@ -19,6 +20,7 @@ from keelwatch.store.database import Database
 class Backend(Protocol):
     config: LiveConfig
     control: Control
+    coverage: Coverage
     database: Database
     desk: Desk
     history: History

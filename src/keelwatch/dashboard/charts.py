@@ -100,7 +100,7 @@ def chart(
         },
         "showlegend": False,
         "xaxis": axis
-        | {"showgrid": False, "nticks": 7, "spikethickness": -2}
+        | {"showgrid": False, "nticks": 7, "spikethickness": -2, "ticklabelstandoff": 4}
         | (_TIME | {"range": list(map(axis_time, period))} if period else _STEPS),
         "yaxis": axis
         | {"rangemode": "tozero", "fixedrange": True, "nticks": 6, "ticklabelstandoff": 6}

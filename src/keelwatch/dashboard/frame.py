@@ -7,11 +7,11 @@ from keelwatch.dashboard.visit import DEFAULT_RANGE, Screen, Visit
 from keelwatch.dashboard.widgets import icon, link, notice
 from keelwatch.incidents.desk import IncidentQuery
 
-_SECTIONS = {
+_SECTIONS: dict[str, Node] = {
     "": "Overview",
     "incidents": "Incidents",
     "runs": "Runs",
-    "tools": "Tools and models",
+    "tools": ("Tools", h("span.extra", " and models")),
     "releases": "Releases",
     "rules": "Rules",
     "settings": "Settings",

@@ -68,7 +68,7 @@ def run_table(
         Column("Steps", lambda r: words.count(r.steps), "num.extra"),
         Column("Duration", lambda r: words.duration(r.duration_ms), "num.extra"),
         *([] if brief else usage),
-        Column("Started (UTC)", lambda r: clock(visit, r.started_at), "num"),
+        Column("Start (UTC)", lambda r: clock(visit, r.started_at), "num"),
         key=lambda run: run.run_id,
         otherwise=otherwise,
     )
@@ -79,13 +79,10 @@ def incident_table(
 ) -> Node:
     def name(incident: IncidentView) -> Node:
         where = place(incident.service, incident.environment)
-        about = dotted(
-            f"#{incident.id}",
-            where,
-            "silenced" if incident.silenced_by else None,
-            None if brief else incident.cause,
-        )
-        return stack(link(incident.title, visit.incident_url(incident.id)), about)
+        about = dotted(f"#{incident.id}", where, "silenced" if incident.silenced_by else None)
+        cause = None if brief else h("span.extra", " · ", words.shortened(incident.cause, 200))
+        title = link(incident.title, visit.incident_url(incident.id))
+        return stack(title, about, cause, h("span.phone", " · ", incident.status))
 
     def acknowledge(incident: IncidentView) -> Node:
         if incident.status != "open" or not visit.caller.may("operate"):

@@ -101,7 +101,9 @@ def tabs(options: Iterable[tuple[Node, str, bool]], label: str) -> Element:
 
 
 def csv_link(visit: Visit, name: str, **params: object) -> Element:
-    return h("a.quiet", icon("download"), "CSV", href=visit.export_url(name, **params), download="")
+    return h(
+        "a.quiet.extra", icon("download"), "CSV", href=visit.export_url(name, **params), download=""
+    )
 
 
 @dataclass(frozen=True)

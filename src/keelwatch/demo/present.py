@@ -16,7 +16,7 @@ from keelwatch.demo.fleet import Call, Consistency, Fleet, Plan, Thought
 # The web is slow for the first minutes of each half hour.
 _SLOW_WEB_LASTS, _SLOW_WEB_EVERY = 6 * 60, 30 * 60
 # After a rollback, the customers who were let down try again.
-_RUSH_LASTS, _RUSH_FACTOR = 90, 6
+_RUSH_LASTS, _RUSH_FACTOR = 30, 24
 _DOUBT = Consistency(0.31, "Three samples of the answer name three different menus")
 
 _planned: ContextVar[Call] = ContextVar("planned_call")
@@ -41,6 +41,7 @@ class LiveFleet:
         self._stopping = stopping
         self._began = time.monotonic()
         self._refund_release = fleet.BAD_REFUND
+        self._refunds = _Series(lambda: agents.plan(self._refund_release), 0, 6)
         self._rush_until = 0.0
         self._clients = {
             release: keelwatch.Client(
@@ -68,24 +69,24 @@ class LiveFleet:
         release = next((r for r in fleet.RELEASES if (r.service, r.name) == (service, name)), None)
         if release and service == fleet.REFUND:
             self._refund_release, self._rush_until = release, self._age + _RUSH_LASTS
+            self._refunds.due = 0
         return release is not None
 
     def run(self) -> None:
         """Until it is told to stop."""
         agents = self._agents
-        refunds = _Series(lambda: agents.plan(self._refund_release), 0, 6)
         schedule = (
-            refunds,
+            self._refunds,
             _Series(lambda: agents.plan(fleet.SUPPORT_RELEASE), 1, 12),
             _Series(self._research, 0, 15),
             _Series(agents.loop, 0, 8 * 60),
             _Series(partial(agents.support, _DOUBT), 2, 5 * 60),
-            _Series(lambda: agents.refund(self._refund_release, 1240), 15, 20 * 60),
+            _Series(lambda: agents.refund(self._refund_release, 1240), 5, 20 * 60),
         )
         while not self._stopping.wait(0.1):
             for series in schedule:
                 if series.due <= self._age:
-                    is_rush = series is refunds and self._age < self._rush_until
+                    is_rush = series is self._refunds and self._age < self._rush_until
                     series.due = self._age + series.every / (_RUSH_FACTOR if is_rush else 1)
                     self._launch(series.plan())
 
@@ -124,6 +125,7 @@ class LiveFleet:
 
     def _make(self, move: Thought | Call | Consistency, plan: Plan, run: "keelwatch.Run") -> None:
         if isinstance(move, Thought):
+            run.check()
             time.sleep(move.seconds)
             run.take_nudges()
             run.model_call(**move.usage(plan.release))

@@ -34,6 +34,7 @@ _PAGE_CONTENT_BYTES = 8 * 2**20
 
 class EventQuery(Paging):
     content: bool = Field(default=True, description="Include arguments, results and messages.")
+    digests: bool = Field(default=False, description="Include what loop detection goes by.")
 
 
 class History:
@@ -116,7 +117,8 @@ class History:
                 if len(items) == wanted.limit or size > _PAGE_CONTENT_BYTES:
                     return Page(items=items, next=cursor_at(last))
                 content = content if wanted.content else None
-                items.append(_as_sent(event_format.unpack(run_id, time, body, content)))
+                event = event_format.unpack(run_id, time, body, content)
+                items.append(_as_sent(event, with_digest=wanted.digests))
                 size, last = size + event_format.unpacked_size(content), (time, row_id)
         return Page(items=items, next=None)
 
@@ -142,7 +144,8 @@ def _firings(tx: Transaction, run_keys: Sequence[int]) -> dict[int | None, list[
     return firings
 
 
-def _as_sent(event: Event) -> dict[str, Any]:
+def _as_sent(event: Event, *, with_digest: bool = False) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(event)
-    fields.pop("digest", None)
+    if not with_digest:
+        fields.pop("digest", None)
     return fields | {"time": rfc3339(fields["time"])}

@@ -13,7 +13,8 @@ from keelwatch.metrics import buckets
 from keelwatch.metrics.contribution import decode_contribution
 from keelwatch.metrics.reader import Scope
 from keelwatch.runs.events import ModelCall, ToolCall
-from keelwatch.runs.state import Origin, Outcome, Status
+from keelwatch.runs.fold import MAX_TOOLS
+from keelwatch.runs.state import Origin, Outcome, Run, Status
 from keelwatch.store import bulk, event_format
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import decode_state
@@ -25,6 +26,10 @@ _MOST_SIFTED = 3000
 _MOST_SIFTED_BY_CALLS = 1000
 _SIFTED_AT_ONCE = 200
 _MOST_ID_MATCHES = 5000
+_MOST_PASSED = 30_000
+_ORDER = (col(RunRow.started_at), col(RunRow.key))
+_NAMING_FILTERS = ("q", "session_id", "parent_run_id", "incident", "rule")
+_UNINDEXED = ("agent", "origin")
 _EQUAL_TO = (
     *("service", "environment", "agent", "release"),
     *("session_id", "parent_run_id", "outcome", "origin"),
@@ -60,6 +65,10 @@ class RunQuery(Filters, Paging):
         default=None, ge=0, allow_inf_nan=False, description="Only calls this slow count."
     )
 
+    quick: bool = Field(
+        default=False, description="Stop after 30,000 runs, with a cursor to go on."
+    )
+
     @property
     def is_about_calls(self) -> bool:
         return bool(self.tool or self.model or self.call_failed or self.call_ms is not None)
@@ -71,7 +80,11 @@ def find_runs(
     """A page of runs, the latest start first, and the cursor of the next page."""
     query, position = _indexed(project_id, wanted, tx.now), wanted.position()
     if not (wanted.having or wanted.label or wanted.is_about_calls):
-        return wanted.cut(_after(tx, query, position, wanted.limit + 1), _sort_key)
+        horizon = _horizon(tx, project_id, wanted)
+        if horizon:
+            query = query.where(tuple_(*_ORDER) >= horizon)
+        page, cursor = wanted.cut(_after(tx, query, position, wanted.limit + 1), _sort_key)
+        return page, cursor or (horizon and cursor_at(horizon))
 
     found: list[RunRow] = []
     most = _MOST_SIFTED_BY_CALLS if wanted.is_about_calls else _MOST_SIFTED
@@ -88,11 +101,29 @@ def _sort_key(row: RunRow) -> tuple[float, int]:
     return row.started_at, row.key
 
 
-def _after(tx: Transaction, query: Any, position: tuple[float, int] | None, most: int) -> list[Any]:
-    order = (col(RunRow.started_at), col(RunRow.key))
+def _horizon(tx: Transaction, project_id: int, wanted: RunQuery) -> tuple[float, int] | None:
+    """Where a quick search stops, if its filters have no index to skip runs by."""
+    is_narrow = any(getattr(wanted, name) for name in _NAMING_FILTERS)
+    if not wanted.quick or is_narrow or not any(getattr(wanted, name) for name in _UNINDEXED):
+        return None
+    in_period = RunQuery(since=wanted.since, until=wanted.until)
+    keys = _indexed(project_id, in_period, tx.now).with_only_columns(*_ORDER)
+    found = (
+        tx.connection()
+        .execute(_from(keys, wanted.position()).offset(_MOST_PASSED).limit(1))
+        .first()
+    )
+    return (found[0], found[1]) if found else None
+
+
+def _from(query: Any, position: tuple[float, int] | None) -> Any:
     if position:
-        query = query.where(tuple_(*order) < position)
-    return list(tx.exec(query.order_by(*(column.desc() for column in order)).limit(most)))
+        query = query.where(tuple_(*_ORDER) < position)
+    return query.order_by(*(column.desc() for column in _ORDER))
+
+
+def _after(tx: Transaction, query: Any, position: tuple[float, int] | None, most: int) -> list[Any]:
+    return list(tx.exec(_from(query, position).limit(most)))
 
 
 def _indexed(project_id: int, wanted: RunQuery, now: float) -> Any:
@@ -144,6 +175,8 @@ def _sift(tx: Transaction, rows: list[RunRow], wanted: RunQuery) -> list[RunRow]
         name, has_value, value = wanted.label.partition("=")
         told = ((row, decode_state(row.state).labels.get(name)) for row in rows)
         rows = [row for row, was in told if (was == value if has_value else was is not None)]
+    if wanted.is_about_calls:
+        rows = [row for row in rows if _may_have_the_call(decode_state(row.state), wanted)]
     if wanted.is_about_calls and rows:
         bodies = defaultdict(list)
         events = select(EventRow.run_key, EventRow.body)
@@ -155,7 +188,16 @@ def _sift(tx: Transaction, rows: list[RunRow], wanted: RunQuery) -> list[RunRow]
     return rows
 
 
+def _may_have_the_call(run: Run, wanted: RunQuery) -> bool:
+    """What a run's state can tell, which saves reading its events."""
+    if wanted.call_failed and not (run.model_errors if wanted.model else run.tool_errors):
+        return False
+    return not wanted.tool or wanted.tool in run.calls or len(run.calls) >= MAX_TOOLS
+
+
 def _is_the_call(body: bytes, wanted: RunQuery) -> bool:
+    if (wanted.model or wanted.tool or "").encode() not in body:
+        return False
     call = event_format.unpack("", 0.0, body)
     if isinstance(call, ToolCall):
         is_named = not wanted.model and call.tool == (wanted.tool or call.tool)

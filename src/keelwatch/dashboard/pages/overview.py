@@ -6,6 +6,7 @@ from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.frame import period_name
 from keelwatch.dashboard.pages import trends, welcome
+from keelwatch.dashboard.pages.coverage import coverage_card
 from keelwatch.dashboard.pages.holds import holds_in_force
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import change, rate_change, tile
@@ -41,6 +42,7 @@ def page(visit: Visit) -> Screen:
         h(".columns", trends.completion(overview, markers), _incidents(visit)),
         h(".columns", trends.outcomes(visit, overview), trends.latency(visit, overview, markers)),
         None if is_wall else _services(visit, overview.services),
+        None if is_wall else _coverage(visit),
     )
     wall = h(
         "a.button.extra",
@@ -49,6 +51,13 @@ def page(visit: Visit) -> Screen:
         href=visit.here(wall=None if is_wall else 1),
     )
     return Screen("Overview", body, ALL_CONTROLS, tools=wall)
+
+
+def _coverage(visit: Visit) -> Node:
+    """For one service at a time: the page of rules has them all."""
+    if not visit.filters.service and len(visit.scopes.services) > 1:
+        return None
+    return coverage_card(visit.backend.coverage.services(visit.project, visit.filters))
 
 
 def _nothing_here(visit: Visit) -> Element:

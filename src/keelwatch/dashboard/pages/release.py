@@ -27,8 +27,9 @@ from keelwatch.releases.views import Comparison, EvaluationView, Figure
 
 _MOST_NAMED = 12
 _INTERVALS = (
-    "Each figure has its 95% interval. The bar shows the change, and the dashed line is no "
-    "change. The verdict is a sequential test, so it stays valid however often you look."
+    "The verdict rests on the figures marked as judged. Each has its 95% interval. "
+    "The bar shows the change, and the dashed line is no change. "
+    "The verdict is a sequential test, so it stays valid however often you look."
 )
 
 
@@ -88,14 +89,12 @@ def _figures(found: Comparison) -> Node:
         found.figures,
         Column(
             "Figure",
-            lambda f: stack(
-                words.capitalised(f.label), "Decides the verdict" if f.judged else None
-            ),
+            lambda f: stack(words.capitalised(f.label), "Judged" if f.judged else None),
             "wide",
         ),
         Column(found.baseline or "Baseline", lambda f: cell(f.cells[0]), "num"),
         Column(found.candidate, lambda f: cell(f.cells[1]), "num"),
-        Column("Change", lambda f: cell(f.cells[2]), "num"),
+        Column("Change", lambda f: cell(f.cells[2]), "num.extra"),
         Column("", _interval, "extra"),
         key=lambda figure: figure.name,
         otherwise=empty("No figures yet", "They appear once runs of this release have ended."),

@@ -8,6 +8,7 @@ from keelwatch.control.views import ActionEffect
 from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Node
 from keelwatch.dashboard.pages.backtest import trial_card
+from keelwatch.dashboard.pages.coverage import blind_spots, coverage_card
 from keelwatch.dashboard.pages.holds import holds_in_force, placing
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import (
@@ -29,6 +30,7 @@ from keelwatch.dashboard.widgets import (
     status,
     table,
 )
+from keelwatch.ingest.coverage.report import ServiceCoverage
 from keelwatch.rules.actions import KILL
 
 _FIRINGS_SHOWN = 10
@@ -39,11 +41,18 @@ def firings(visit: Visit, **paging: Any) -> Page[PastFiring]:
 
 
 def page(visit: Visit) -> Screen:
-    body = (holds_in_force(visit), _rules(visit), trial_card(visit), _firings(visit))
+    covered = visit.backend.coverage.services(visit.project, visit.filters)
+    body = (
+        holds_in_force(visit),
+        _rules(visit, covered),
+        trial_card(visit),
+        coverage_card(covered),
+        _firings(visit),
+    )
     return Screen("Rules", body, ALL_CONTROLS, tools=placing(visit))
 
 
-def _rules(visit: Visit) -> Node:
+def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:
     found = visit.backend.rules.rules(visit.project, visit.filters)
 
     effects = visit.backend.control.effects(visit.project, visit.filters).items
@@ -77,7 +86,7 @@ def _rules(visit: Visit) -> Node:
             "Of the ended runs that applied the action, those that completed",
         ),
         Column("Severity", lambda rule: badge(rule.severity), "extra"),
-        Column("State", state),
+        Column("State", lambda rule: stack(state(rule), blind_spots(covered, rule.name))),
         Column(
             "Firings",
             lambda rule: link(words.count(rule.firings), visit.here(rule=rule.name)),

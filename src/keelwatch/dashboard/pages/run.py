@@ -53,7 +53,7 @@ def _headline(visit: Visit, run: RunDetail) -> Element:
 
 
 def _tiles(run: RunDetail) -> Iterator[Element]:
-    yield tile("Duration", words.duration(run.duration_ms), "Without waits on a person")
+    yield tile("Duration", words.duration(run.duration_ms), "Waiting time left out")
     denied = run.denied_calls + run.unknown_tool_calls
     yield tile(
         "Steps",

@@ -43,7 +43,7 @@ _ORIGINS = {
 def matching(visit: Visit, **paging: Any) -> Page[RunView]:
     period = {"since": None, "until": None} if _is_lookup(visit) else {}
     counted = not any(name in visit.params for name in _UNCOUNTED)
-    wanted = visit.query(RunQuery, counted=counted, **period, **paging)
+    wanted = visit.query(RunQuery, counted=counted, quick=True, **period, **paging)
     return visit.backend.history.search(visit.project, wanted)
 
 

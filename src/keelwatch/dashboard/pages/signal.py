@@ -18,7 +18,7 @@ def signal_card(visit: Visit, incident: IncidentDetail) -> Node:
     if all(point.value is None for point in history.points):
         return None
     if history.run_id:
-        source = link(f"Run {words.shortened(history.run_id, 24)}", visit.run_url(history.run_id))
+        source = link("Latest run", visit.run_url(history.run_id))
     else:
         source = muted(f"Per {words.step(history.step_seconds or 0)}, UTC")
     return card(

@@ -46,7 +46,7 @@ def _tools(visit: Visit, tools: list[ToolFigures]) -> Node:
     ranked = sorted(tools, key=lambda tool: -(getattr(tool, order) or 0))
     rows = table(
         ranked[:_MOST_ROWS],
-        Column("Tool", lambda tool: link(tool.tool, runs(tool)), "wide"),
+        Column("Tool", lambda tool: _name(tool.tool, tool, runs(tool)), "wide"),
         Column("MCP server", lambda tool: ", ".join(tool.servers), "extra"),
         *_call_columns(runs, tools),
         key=lambda tool: (tool.service, tool.tool),
@@ -70,7 +70,7 @@ def _models(visit: Visit, models: list[ModelFigures]) -> Node:
 
     rows = table(
         models[:_MOST_ROWS],
-        Column("Model", lambda m: link(m.model or "Unnamed", runs(m)), "wide"),
+        Column("Model", lambda m: _name(m.model or "Unnamed", m, runs(m)), "wide"),
         *_call_columns(runs, ()),
         Column("Tokens in", lambda m: words.compact(m.input_tokens), "num.extra"),
         Column("Tokens out", lambda m: words.compact(m.output_tokens), "num.extra"),
@@ -84,6 +84,10 @@ def _models(visit: Visit, models: list[ModelFigures]) -> Node:
         f"Spend covers the calls that have a price. {_PERCENTILES}"
     )
     return card("Models", rows, _rest(models), tools=csv_link(visit, "models"), about=about)
+
+
+def _name(name: str, of: CallFigures, url: str) -> Node:
+    return link(name, url), h(".sub.phone", of.service)
 
 
 def _call_columns(runs: Callable[..., str], drawn: Sequence[Calls]) -> list[Column[Calls]]:
@@ -112,7 +116,7 @@ def _call_columns(runs: Callable[..., str], drawn: Sequence[Calls]) -> list[Colu
         return cell
 
     return [
-        Column("Service", lambda of: of.service),
+        Column("Service", lambda of: of.service, "extra"),
         Column("Calls", lambda of: link(words.count(of.calls), runs(of)), "num.extra"),
         Column("Errors", errors, "num"),
         Column("p50", latency(50), "num.extra"),

@@ -71,11 +71,13 @@ def completion(overview: Overview, marked: list[Marker]) -> Element:
 
 def outcomes(visit: Visit, overview: Overview) -> Element:
     trend = overview.trend
-    step, edges = timedelta(seconds=trend.step_seconds), [point.time for point in trend.points]
+    edges = [point.time for point in trend.points]
     start = overview.summary.since
     periods = [
-        visit.url("runs", since=f"{max(edge, start or edge):%FT%TZ}", until=f"{edge + step:%FT%TZ}")
-        for edge in edges
+        visit.url("runs", status="ended", since=f"{max(edge, start or edge):%FT%TZ}", until=until)
+        for edge, until in zip(
+            edges, [*(f"{e:%FT%TZ}" for e in edges[1:]), visit.filters.until], strict=False
+        )
     ]
     stacked = [
         charts.bars(

@@ -19,7 +19,18 @@ _CONTENT = {
     "input": "Input",
     "output": "Output",
 }
-_PREFIXES = {"firing": "Fired ", "action": "Action ", "score": "Score ", "child": "Child run "}
+_PREFIXES = {
+    "start": "Started",
+    "agent": "Agent ",
+    "child": "Child run ",
+    "message": "Message ",
+    "score": "Score ",
+    "wait": "Waiting for a person",
+    "firing": "Fired ",
+    "action": "Action ",
+    "end": "Finished",
+    "feedback": "Feedback",
+}
 _MOST_TEXT = 140
 
 
@@ -46,7 +57,7 @@ def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
     is_delegated = span.agent not in (None, trace.run.agent)
     flags = {
         "repeat": span.repeats_step or span.resembles,
-        "delegated": is_delegated,
+        "delegated": is_delegated and span.kind not in ("agent", "child"),
         **{state: span.status == state for state in ("error", "running", "shadow")},
     }
     what = h(
@@ -54,7 +65,10 @@ def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
         h("span.name", _PREFIXES.get(span.kind), span.name),
         badge(span.status) if span.status else None,
         badge("major", f"Repeats step {span.repeats_step}") if span.repeats_step else None,
-        h("span.sub", dotted(span.agent if is_delegated else None, _detail(span))),
+        h(
+            "span.sub",
+            dotted(span.agent if is_delegated and span.kind != "agent" else None, _detail(span)),
+        ),
     )
     line = h(
         ".".join(
