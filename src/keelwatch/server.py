@@ -33,7 +33,6 @@ from keelwatch.incidents.evidence.forgetting import forget_runs
 from keelwatch.ingest import routes as ingest_routes
 from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.ingest.intake import Intake
-from keelwatch.ingest.meter import Meter
 from keelwatch.ingest.otlp import routes as otlp_routes
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
@@ -90,7 +89,7 @@ class Server:
         self.on_call = OnCall(database, self.config, self.links, settings.data_dir)
         self.sender, lifecycle = self.on_call.sender, self.on_call.lifecycle
         self.recorder = Recorder(database, self.config.engine, lifecycle)
-        self.intake = Intake(self.recorder, self.config.engine, clock)
+        self.intake = Intake(self.recorder, self.config.engine, self.config.intake, clock)
         self.metrics = Metrics(database)
         self.history = History(database, self.links)
         self.desk = self.on_call.desk
@@ -102,7 +101,6 @@ class Server:
         self.rules = RuleStates(database, self.config)
         self.coverage = Coverage(database, self.config.of)
         self.backtests = Backtests(database, self.config.of)
-        self.meter = Meter()
         self.audit_log = AuditLog(database)
         self.eraser = Eraser(
             database,
@@ -110,7 +108,7 @@ class Server:
                 forget_runs,
             ],
         )
-        self.exposition = Exposition(database, self.metrics, self.meter, self.config.problem)
+        self.exposition = Exposition(database, self.metrics, self.intake.meter, self.config.problem)
         self.single_sign_on = SingleSignOn(
             database,
             lambda: self.config.main.sign_in,

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from keelwatch.ingest.body import MAX_BODY_BYTES
+from keelwatch.ingest.body import MAX_BODY_BYTES, MAX_BYTES_OF_ONE_PROJECT
 from keelwatch.ingest.native import EVENT_TYPES
 from keelwatch.runs.content import MAX_CONTENT_BYTES
 from tests.support.events import call, event, finished, loop, score
@@ -44,6 +44,8 @@ def test_every_event_type_is_described_stored_and_read_back(watch):
         event("tool_denied", tool="refund", args={"usd": 900}, reason="too much", by="verifier"),
         event("model_call", model="m", input_tokens=130213, cache_read_tokens=128955, cost_usd=0.5),
         score(0.9, reason="agrees"),
+        event("usage", model="m", input_tokens=5, source="helper"),
+        event("message", output="hello"),
         event("waiting"),
         event("heartbeat"),
         event("action_result", directive_id="none", status="declined", detail="why"),
@@ -190,10 +192,11 @@ def test_an_ended_run_fires_rules_but_gets_no_directive(watch):
 
 def test_overload_answers_503_and_passes(watch):
     budget = watch.server.intake.budget
-    with budget.share() as hog:
-        hog.grow_to(budget.free - 10_000)
+    with budget.share(1) as hog:
+        hog.grow_to(MAX_BYTES_OF_ONE_PROJECT - 10_000)
         reply = post(watch, LINES)
         assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+        assert watch.new_project("other").send(TWO)["accepted"] == 2
     assert post(watch, LINES).json()["accepted"] == 2
 
 

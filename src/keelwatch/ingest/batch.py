@@ -11,6 +11,8 @@ from typing import TypeAlias, get_args
 import msgspec
 
 from keelwatch.api.errors import RequestError
+from keelwatch.ingest.names import Name, names_in
+from keelwatch.ingest.privacy import Privacy, protect
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
 from keelwatch.runs.events import Event, Message, Metered, RunFinished, Step
 from keelwatch.runs.prices import Prices
@@ -59,6 +61,7 @@ class Admitted(msgspec.Struct, array_like=True, gc=False):
     id_hash: int | None
     body: bytes
     content: bytes | None
+    index: int
 
 
 class Inlet(msgspec.Struct, frozen=True):
@@ -75,6 +78,7 @@ class Batch(msgspec.Struct):
     events: list[Admitted]  # In time order.
     rejected: list[Rejection]
     has_ends_of_traces: bool = False
+    names: set[Name] = set()
 
 
 class Preparation(msgspec.Struct, frozen=True):
@@ -85,6 +89,7 @@ class Preparation(msgspec.Struct, frozen=True):
     # Polling exemptions can look at a step's arguments.
     keeps_arguments: bool = False
     prices: Prices = Prices()
+    privacy: Privacy = Privacy()
 
 
 def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
@@ -93,7 +98,7 @@ def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Bat
         try:
             if isinstance(item, InvalidEventError):
                 raise item
-            admitted.append(_admit(item, how, how.now + index * ARRIVAL_STEP))
+            admitted.append(_admit(item, how, index))
         except NestedTooDeeplyError as error:
             rejected.append(Rejection(index, error.field, f"{error.field}: {error}"))
         except InvalidEventError as error:
@@ -104,12 +109,15 @@ def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Bat
                 f"over {MAX_REJECTIONS:,} events are invalid, so none was taken. First: {first}"
             )
 
+    protect(admitted, how.privacy)
     contents = event_format.compress([entry.content for entry in admitted])
     for entry, content in zip(admitted, contents, strict=True):
         entry.content = content
     admitted.sort(key=attrgetter("event.time"))
     ends_traces = any(is_end_of_trace(entry.event) for entry in admitted)
-    return Batch(how.inlet, admitted, rejected, ends_traces)
+    return Batch(
+        how.inlet, admitted, rejected, ends_traces, names_in([entry.event for entry in admitted])
+    )
 
 
 def is_end_of_trace(event: Event) -> bool:
@@ -124,7 +132,8 @@ def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
 unpack_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
-def _admit(event: Event, how: Preparation, arrived_at: float) -> Admitted:
+def _admit(event: Event, how: Preparation, index: int) -> Admitted:
+    arrived_at = how.now + index * ARRIVAL_STEP
     event.time = arrived_at if event.time is None else checked_time(event.time, how.now)
     _check_names(event)
     if isinstance(event, Metered) and event.cost_usd is None:
@@ -134,7 +143,9 @@ def _admit(event: Event, how: Preparation, arrived_at: float) -> Admitted:
     arguments = arguments_text(event) if has_arguments else None  # type: ignore[arg-type]
     for field in event.content_fields:
         setattr(event, field, None)
-    admitted = Admitted(event, event_format.id_hash(event), event_format.pack_body(event), content)
+    admitted = Admitted(
+        event, event_format.id_hash(event), event_format.pack_body(event), content, index
+    )
     if arguments and isinstance(event, Step | Message):
         event.args = arguments
     return admitted

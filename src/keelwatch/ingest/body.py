@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -14,7 +15,8 @@ from keelwatch.store.database import StoreUnavailableError
 
 MAX_BODY_BYTES = 32 * 2**20
 # Bodies being read or waiting to be stored, unpacked. Past this, senders are told to come back.
-MAX_BYTES_IN_FLIGHT = 96 * 2**20
+MAX_BYTES_IN_FLIGHT = 128 * 2**20
+MAX_BYTES_OF_ONE_PROJECT = 80 * 2**20
 _READ_TIMEOUT = 120.0
 _GZIP_MAGIC = b"\x1f\x8b"
 # What a request takes besides its body.
@@ -24,33 +26,35 @@ _OVERHEAD = 8 * 2**10
 class Share:
     """One request's part of the memory budget."""
 
-    def __init__(self, budget: "Budget") -> None:
-        self._budget = budget
+    def __init__(self, held: dict[int, int], project_id: int) -> None:
+        self._held = held
+        self._project_id = project_id
         self.size = 0
 
     def grow_to(self, body_size: int) -> None:
         extra = body_size + _OVERHEAD - self.size
-        if extra > self._budget.free:
+        own, in_all = self._held[self._project_id], sum(self._held.values())
+        if own + extra > MAX_BYTES_OF_ONE_PROJECT or in_all + extra > MAX_BYTES_IN_FLIGHT:
             raise StoreUnavailableError("too many events are waiting to be stored")
-        self._budget.free -= extra
+        self._held[self._project_id] += extra
         self.size += extra
 
 
 class Budget:
     """Used on the event loop only, so it needs no lock."""
 
-    def __init__(self, size: int = MAX_BYTES_IN_FLIGHT) -> None:
-        self.free = size
+    def __init__(self) -> None:
+        self._held: dict[int, int] = defaultdict(int)  # By project.
         # One at a time, because a body's unpacked size is only known once it is unpacked.
         self._unpacking = asyncio.Lock()
 
     @contextmanager
-    def share(self) -> Iterator[Share]:
-        share = Share(self)
+    def share(self, project_id: int) -> Iterator[Share]:
+        share = Share(self._held, project_id)
         try:
             yield share
         finally:
-            self.free += share.size
+            self._held[project_id] -= share.size
 
     async def read(self, request: Request, share: Share) -> bytes:
         """The request's body, unpacked."""

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing, contextmanager
+from time import time
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from keelwatch.runs.events import BaseEvent, Event, ModelCall, RunFinished, RunStarted
@@ -44,7 +46,9 @@ def report(agent: Agent, watch: Client | None = None) -> Agent:
             with store.reporting(self, user_prompt) as feed:
                 async with aclosing(super().astream(user_prompt, *args, **options)) as events:
                     async for event in events:
-                        yield feed.pass_on(event)
+                        yield event
+                feed.run.check()
+                feed.fail("Error", "astream() ended early, and does not say why")
 
     target.__class__ = Reported
     return agent
@@ -56,6 +60,7 @@ class _Feed:
     def __init__(self, agent: Any, run: Run) -> None:
         self.agent = agent
         self.run = run
+        self._has_ended = False
         self._stream = Stream(model=as_name(getattr(agent.llm, "model", None)))
 
     def take(self, event: Any) -> None:
@@ -73,14 +78,21 @@ class _Feed:
             self.take(event)
         return event
 
+    def fail(self, kind: str, error: str) -> None:
+        """For a run that stopped with no event to say so."""
+        if not self._has_ended:
+            failure = {"error_type": kind, "error": error}
+            self.take(
+                SimpleNamespace(type="run_failed", message="", payload=failure, timestamp=time())
+            )
+
     def _record(self, event: Event) -> None:
         if isinstance(event, RunFinished) and event.scope != "sub_agent":
-            self.run.output = event.output
+            self._has_ended, self.run.output = True, event.output
             if event.status != "completed":
                 self.run.fail(event.reason or event.status)
         elif isinstance(event, ModelCall):
-            given = _own_fields(event)
-            self.run.model_call(**given)
+            self.run.model_call(**_own_fields(event))
         elif not isinstance(event, RunStarted):
             self.run.steps.pilot.record(type(event), **_own_fields(event))
 
@@ -104,6 +116,9 @@ class _TraceStore:
             feed = self._by_run[run] = _Feed(agent, run)
             try:
                 yield feed
+            except Exception as error:
+                feed.fail(type(error).__name__, str(error))
+                raise
             finally:
                 del self._by_run[run]
                 for run_id, owner in self._by_id.copy().items():
@@ -114,9 +129,10 @@ class _TraceStore:
         if self._former:
             self._former.append_event(trace_id, event, metadata=metadata)
         run_id = event.payload.get("run_id")
-        if event.type == "run_started" and (feed := self._by_run.get(current_run())):
-            self._by_id[run_id] = feed
-        if feed := self._by_id.get(run_id):
+        current = self._by_run.get(current_run())
+        if event.type == "run_started" and run_id and current:
+            self._by_id[run_id] = current
+        if feed := self._by_id.get(run_id) if run_id else current:
             feed.take(event)
             if event.type == "step_started":
                 feed.run.check()

@@ -41,7 +41,9 @@ class Stream:
         self._latest_run_id: str | None = None
 
     def read(self, kind: str, message: str, payload: Fields, at: float) -> list[Event]:
-        # run_failed does not say which run it ends.
+        # run_failed does not say which run it ends, and the async runtime names no run at all.
+        if kind == "run_started":
+            self._latest_run_id = f"shipit-{at}"
         run_id = self._latest_run_id = payload.get("run_id") or self._latest_run_id
         events = translate(kind, message, payload | {"run_id": run_id}, at, self._agent)
         if not events:

@@ -12,7 +12,7 @@ from keelwatch.api.errors import RequestError, UnsupportedError
 from keelwatch.ingest.batch import Inlet, Rejection
 from keelwatch.ingest.intake import Intake
 from keelwatch.ingest.routes import origin_of
-from keelwatch.store.database import Clock, StoreUnavailableError
+from keelwatch.store.database import StoreUnavailableError
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
@@ -35,7 +35,7 @@ _DOCUMENTED: dict[str, Any] = {
 }
 
 
-def router(intake: Intake, clock: Clock) -> APIRouter:
+def router(intake: Intake) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["OpenTelemetry"])
 
     async def receive(request: Request, signal: Literal["traces", "logs"]) -> Response:
@@ -50,7 +50,7 @@ def router(intake: Intake, clock: Clock) -> APIRouter:
             decode = decoders.decode_traces if signal == "traces" else decoders.decode_logs
             inlet = Inlet(caller.project_id, origin_of(request), takes_directives=False)
             receipt = await intake.receive(
-                request, partial(decode, is_json=is_json, now=clock()), inlet
+                request, partial(decode, is_json=is_json, now=intake.clock()), inlet
             )
         except RequestError as error:
             return _refusal(content_type, 400 if error.status == 422 else error.status, str(error))

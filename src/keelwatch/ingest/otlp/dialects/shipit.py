@@ -19,7 +19,9 @@ _LONGEST_STRUCTURE = 2**20
 
 def read(span: Span) -> list[Event]:
     attributes = span.attributes
-    payload = {"run_id": span.trace_id} | under("shipit.payload.", attributes)
+    # The async runtime names no run, and its session is the nearest thing.
+    session = attributes.get("shipit.trace_id") or span.trace_id
+    payload = {"run_id": session} | under("shipit.payload.", attributes)
     payload |= {key: _structure(payload[key]) for key in _STRUCTURED if key in payload}
     events = translate(
         str(attributes[MARK]),

@@ -1,0 +1,351 @@
+"""What spans add up to. Each scenario must give one final run however its spans arrive."""
+
+import json
+import random
+
+import pytest
+
+from tests.support.events import one_rule
+from tests.support.otlp import ROOT, TRACE, agent, chat, in_trace, send, span, tool
+
+WEB, CALL, INNER = "01" * 8, "02" * 8, "03" * 8
+INTERRUPT = ("langgraph.errors.GraphInterrupt", "(Interrupt(value='ok?'),)")
+DOWN = ("GatewayError", "down")
+TOTALS = {"gen_ai.usage.input_tokens": 300, "gen_ai.request.model": "gpt-4o-mini"}
+RESPONSE = {"gen_ai.response.id": "chatcmpl-" + "a" * 20}
+
+
+def oi(kind, name, start, end, scope, attributes=None, **options):
+    facts = {"openinference.span.kind": kind} | (attributes or {})
+    return span(name, start, end, facts, scope=f"openinference.instrumentation.{scope}", **options)
+
+
+def oi_tool(start, scope, args, result, name="lookup"):
+    facts = {"tool.name": name, "input.value": args, "output.value": result}
+    return oi("TOOL", name, start, start + 0.2, scope, facts)
+
+
+def oi_llm(start, scope, **options):
+    return oi("LLM", "llm", start, start + 0.5, scope, {"llm.token_count.prompt": 100}, **options)
+
+
+def tool_message(number):
+    return {"content": "none", "id": f"message-{number}", "tool_call_id": f"call-{number}"}
+
+
+def adk(item):
+    return item | {"scope": "gcp.vertex.agent"}
+
+
+def legacy_adk_tool(start, args, response):
+    legacy = {"gcp.vertex.agent.tool_call_args": args, "gcp.vertex.agent.tool_response": response}
+    return adk(tool(start, args=None, result=None, attributes=legacy))
+
+
+def after_refusal(words):
+    asked = {"type": "tool_call", "id": "c1", "name": "cancel", "arguments": {"id": 1}}
+    told = {"type": "tool_call_response", "id": "c1", "response": words}
+    messages = [{"role": "assistant", "parts": [asked]}, {"role": "tool", "parts": [told]}]
+    return {"gen_ai.input.messages": json.dumps(messages)}
+
+
+def shipit(sequence, kind, **payload):
+    facts = {f"shipit.payload.{key}": value for key, value in payload.items()}
+    facts |= {"shipit.event.type": kind, "shipit.payload.sequence": sequence}
+    return span(f"agent.{kind}", sequence, sequence, facts, parent=None)
+
+
+def shipit_step(n):
+    call = {"tool": "lookup", "call_id": f"c{n}", "iteration": n}
+    return [
+        shipit(4 * n, "step_started"),
+        shipit(4 * n + 1, "usage_tick", usage=repr({"prompt_tokens": 100 * (n + 1)})),
+        shipit(4 * n + 2, "tool_called", arguments="{'id': 1}", **call),
+        shipit(4 * n + 3, "tool_completed", output="none", **call),
+    ]
+
+
+def delegated(**ending):
+    return [
+        chat(0),
+        chat(2, parent=INNER),
+        tool(3, parent=INNER),
+        agent(1.5, 4, "billing", spanId=INNER, parent=CALL, **ending),
+        tool(1, "ask_billing", end=4.001, spanId=CALL),
+        chat(5),
+        agent(0, 6, parent=WEB),
+    ]
+
+
+SCENARIOS = {
+    "under a web request": (
+        [chat(1), agent(0.5, 2, parent=WEB), span("POST", 0, 9, parent=None, spanId=WEB)],
+        {"status": "completed", "duration_ms": 1500},
+    ),
+    "a sub-agent is no tool": (
+        delegated(),
+        {
+            "status": "completed",
+            "agent": "refund",
+            "tool_calls": 1,
+            "steps": 2,
+            "input_tokens": 300,
+        },
+    ),
+    "a failed sub-agent does not fail the run": (delegated(raises=DOWN), {"status": "completed"}),
+    "a sub-agent's end does not end the run": (delegated()[:5], {"status": "running"}),
+    "a root that never comes": ([chat(0), tool(1)], {"status": "running", "service": "support"}),
+    "a lone model call": ([chat(0, parent=None)], {"status": "completed", "model_calls": 1}),
+    "parallel calls": (
+        [chat(0), *(tool(1, args=f"[{n}]", end=3 - n / 10) for n in range(8)), agent(0, 4)],
+        {"status": "completed", "tool_calls": 8, "rules": []},
+    ),
+    "a loop": (
+        [*map(tool, range(8)), agent(0, 9, raises=("x.UsageLimitExceeded", "request_limit of 8"))],
+        {"status": "failed", "reason": "step_limit", "stuck": True},
+    ),
+    "a loop of errors": ([tool(n, result=None, raises=DOWN) for n in range(8)], {"stuck": True}),
+    "withheld content is no loop": (
+        [tool(n, args="[REDACTED]", result="[REDACTED]") for n in range(8)],
+        {"rules": []},
+    ),
+    "a cancelled run": (
+        [agent(0, 1, raises=("asyncio.CancelledError", ""))],
+        {"status": "cancelled"},
+    ),
+    "totals beside calls": (
+        [chat(0, (100, 0)), chat(1, (200, 0)), agent(0, 2, attributes=TOTALS)],
+        {"input_tokens": 300, "cost_usd": 45e-6},
+    ),
+    "totals alone": (
+        [chat(0, (None, None)), agent(0, 2, attributes=TOTALS)],
+        {"input_tokens": 300, "cost_usd": 45e-6, "model_calls": 1},
+    ),
+    "cached tokens are part of the input": (
+        [
+            chat(
+                0,
+                (130_213, 0),
+                {
+                    "gen_ai.usage.cache_read.input_tokens": 128_955,
+                    "gen_ai.usage.cache_creation.input_tokens": 1253,
+                },
+            )
+        ],
+        {"input_tokens": 130_213, "cache_read_tokens": 128_955, "cache_write_tokens": 1253},
+    ),
+    "one response seen twice": (
+        [chat(0, attributes=RESPONSE, spanId=CALL), chat(0, attributes=RESPONSE, parent=CALL)],
+        {"model_calls": 1, "input_tokens": 100},
+    ),
+    "the oldest names": (
+        [span("openai", 0, 1, {"gen_ai.request.model": "own", "gen_ai.usage.prompt_tokens": 7})],
+        {"input_tokens": 7, "cost_usd": None},
+    ),
+    "a pause": (
+        [chat(0), tool(1, raises=INTERRUPT), tool(1, "other", end=2), agent(0, 3)],
+        {"status": "waiting", "tool_calls": 1, "tool_errors": 0},
+    ),
+    "a pause that ends within its trace": (
+        [chat(0), tool(1, raises=INTERRUPT), chat(5), agent(0, 6)],
+        {"status": "completed"},
+    ),
+    "an unknown tool in a retried prompt": (
+        [
+            chat(1, (None, None), after_refusal("Unknown tool name: 'cancel'."), raises=DOWN),
+            chat(2, attributes=after_refusal("Unknown tool name: 'cancel'.")),
+        ],
+        {"unknown_tool_calls": 1, "model_errors": 1},
+    ),
+    "a result that only quotes a refusal": (
+        [chat(1, attributes=after_refusal("Error: grep is not a valid tool"))],
+        {"unknown_tool_calls": 0},
+    ),
+    "Strands: content in span events": (
+        [
+            *(
+                tool(
+                    n,
+                    args=None,
+                    result=None,
+                    events=[
+                        ("gen_ai.tool.message", {"content": "[1]"}),
+                        ("gen_ai.choice", {"message": "no"}),
+                    ],
+                )
+                for n in range(8)
+            ),
+            tool(8, "cancel", raises=("Exception", "Unknown tool: cancel")),
+            agent(0, 9, events=[("gen_ai.choice", {"finish_reason": "limit_turns"})]),
+        ],
+        {"reason": "step_limit", "unknown_tool_calls": 1, "tool_calls": 8, "tool_errors": 0},
+    ),
+    "ADK: a handoff is not the end": (
+        [adk(tool(1, "transfer_to_agent")), adk(agent(0, 2, parent=WEB))],
+        {"status": "running", "tool_calls": 0},
+    ),
+    "ADK: legacy content": ([legacy_adk_tool(n, "{}", "[1]") for n in range(8)], {"stuck": True}),
+    "ADK: legacy, no content": ([legacy_adk_tool(n, "{}", "{}") for n in range(8)], {"rules": []}),
+    "OpenInference: LangChain's wrappers": (
+        [
+            *(
+                oi_tool(n, "langchain", "A-1", json.dumps({"data": tool_message(n)}))
+                for n in range(8)
+            ),
+            oi("AGENT", "agent", 0, 1, "langchain", {"metadata": '{"langgraph_node": "agent"}'}),
+            oi("CHAIN", "LangGraph", 0, 9, "langchain", parent=None),
+        ],
+        {"stuck": True, "agent": "LangGraph", "status": "completed"},
+    ),
+    "OpenLLMetry: LangChain's wrappers": (
+        [
+            tool(
+                n,
+                args=json.dumps({"input_str": "1", "inputs": [1], "metadata": {"step": n}}),
+                result=json.dumps({"output": {"kwargs": tool_message(n)}, "kwargs": {"n": n}}),
+                attributes={"traceloop.span.kind": "tool"},
+            )
+            for n in range(8)
+        ],
+        {"stuck": True},
+    ),
+    "OpenAI Agents: only the turn fails": (
+        [
+            oi_llm(0, "openai_agents"),
+            oi(
+                "CHAIN",
+                "turn",
+                0,
+                1,
+                "openai_agents",
+                status={"code": 2, "message": "Tool not found: {'tool_name': 'cancel'}"},
+            ),
+            oi("AGENT", "refund", 0, 1.1, "openai_agents", {"agent.name": "refund"}),
+            oi("AGENT", "Agent workflow", 0, 1.2, "openai_agents", parent=None),
+        ],
+        {"status": "failed", "agent": "refund", "unknown_tool_calls": 1},
+    ),
+    "smolagents: out of steps": (
+        [
+            *(oi_llm(n, "smolagents") for n in range(3)),
+            oi("AGENT", "refund.run", 0, 4, "smolagents", {"smolagents.max_steps": 2}, parent=None),
+        ],
+        {"reason": "step_limit", "agent": "refund"},
+    ),
+    "smolagents: an answer, after a sub-agent's many calls": (
+        [
+            *(oi_llm(n, "smolagents") for n in range(3)),
+            oi_tool(3, "smolagents", "{}", "done", "final_answer"),
+            oi("AGENT", "refund.run", 0, 4, "smolagents", {"smolagents.max_steps": 2}, parent=None),
+        ],
+        {"status": "completed", "tool_calls": 0},
+    ),
+    "smolagents: a failure with no root": (
+        [oi("CHAIN", "Step 1", 0, 1, "smolagents", raises=("x.AgentGenerationError", "500"))],
+        {"status": "failed"},
+    ),
+    "Vercel: a root that ends before its child": (
+        [
+            span("x", 1, 1.5007, {"ai.operationId": "ai.generateText.doGenerate"}, raises=DOWN),
+            span("x", 0, 1.5001, {"ai.operationId": "ai.generateText"}, parent=WEB, raises=DOWN),
+        ],
+        {"status": "failed", "model_errors": 1},
+    ),
+    "shipit-agent: totals, and calls in halves": (
+        [*(item for n in range(8) for item in shipit_step(n)), shipit(40, "run_completed")],
+        {"status": "completed", "model_calls": 8, "input_tokens": 800, "stuck": True},
+    ),
+}
+
+
+def test_every_scenario_in_every_order(start):
+    server = start()
+    for number, (scenario, (spans, expected)) in enumerate(SCENARIOS.items(), start=1):
+        shuffled = random.Random(number).sample(spans, len(spans))
+        orders = [[spans], *([[one] for one in order] for order in (spans, spans[::-1], shuffled))]
+        for variant, requests in enumerate(orders):
+            run_id = f"{number:030x}{variant:02x}"
+            for request in requests:
+                send(server, *in_trace(run_id, request))
+            run = server.run(run_id)
+            run["rules"] = [firing["rule"] for firing in run["fired"]]
+            run["stuck"] = "stuck_loop" in run["rules"]
+            assert {key: run[key] for key in expected} == expected, (scenario, variant)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rollups_count_totals_once_and_no_sub_agent_as_a_tool(start, order):
+    server = start()
+    alone = in_trace("cd" * 16, [agent(0, 2, attributes=TOTALS)])
+    for item in [*delegated()[:-1], agent(0, 6, attributes=TOTALS), *alone][::order]:
+        send(server, item)
+    assert [figures["tool"] for figures in server.every("/v1/tools") if figures["calls"]] == [
+        "lookup"
+    ]
+    summary = server.summary()
+    assert (summary["input_tokens"], summary["ended"]) == (600, 2)
+    assert summary["events"] == sum(run["events"] for run in server.every("/v1/runs"))
+
+
+def test_a_live_loop_pages_because_its_kill_cannot_be_delivered(start, receiver):
+    server = start(receiver.as_channel())
+    for step in range(7):
+        send(server, tool(step))
+    run = server.run(TRACE)
+    assert (run["status"], {"rule": "stuck_loop", "step": 7} in run["fired"]) == ("running", True)
+    kills = [d["status"] for d in run["directives"] if d["action"] == "kill_agent"]
+    assert kills == ["undeliverable"]
+    server.deliver()
+    assert "stuck_loop" in [body["data"]["rule"] for body in receiver.taken]
+
+
+def test_no_rule_sees_the_failure_of_a_sub_agent_as_the_runs(start):
+    server = start(one_rule('outcome == "failed"'))
+    send(server, *delegated(raises=DOWN))
+    assert server.run(TRACE)["fired"] == []
+
+
+def test_spans_that_are_not_an_agents_make_no_runs(start):
+    server = start()
+    send(server, span("SELECT", 1, 2), span("GET /", 0, 3, parent=None, spanId=ROOT))
+    for operation in ("create_agent", "embeddings"):
+        facts = {"gen_ai.operation.name": operation, "gen_ai.agent.name": "refund"}
+        send(server, span(operation, 0, 1, facts, parent=None))
+    assert (server.every("/v1/runs"), server.summary()["events"]) == ([], 0)
+
+
+def test_a_hand_written_loop_ends_with_its_trace(start):
+    server = start()
+    send(server, chat(0), tool(1))
+    send(server, span("main", 0, 3, parent=None, spanId=ROOT, raises=DOWN))
+    assert server.run(TRACE)["reason"] == "GatewayError: down"
+
+
+def test_a_call_that_two_instrumentations_report_counts_once(start):
+    server = start()
+    beside = oi("LLM", "x", 2.001, 2.499, "openai", {"llm.token_count.prompt": 100})
+    send(server, chat(0, spanId=CALL), chat(0, parent=CALL), chat(2), beside, chat(4), chat(4))
+    send(server, tool(5, spanId=INNER), tool(5, parent=INNER))
+    run = server.run(TRACE)
+    assert (run["model_calls"], run["input_tokens"], run["tool_calls"]) == (4, 400, 1)
+
+
+@pytest.mark.storage
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_run_that_resumes_closes_the_one_that_waited(start, order):
+    server = start()
+
+    def turn(trace_id, thread, at, *spans):
+        return in_trace(trace_id, [*spans, agent(at, at + 3, attributes={"session.id": thread})])
+
+    paused = [chat(0), tool(1, raises=INTERRUPT)]
+    send(server, *turn("aa" * 16, "other thread", 0, *paused))
+    for request in [turn(TRACE, "t", 0, *paused), turn("cd" * 16, "t", 30, chat(31))][::order]:
+        send(server, *request)
+    runs = {run["run_id"][:2]: (run["status"], run["reason"]) for run in server.every("/v1/runs")}
+    assert runs == {
+        "ab": ("cancelled", "resumed"),
+        "cd": ("completed", None),
+        "aa": ("waiting", None),
+    }
+    assert (server.summary()["task_completion_rate"], server.incidents()) == (1, [])
