@@ -4,15 +4,22 @@ from pkgutil import iter_modules
 
 import benchmarks
 
-suites = [module.name for module in iter_modules(benchmarks.__path__) if not module.ispkg]
-suites.remove("__main__")
 # The others take long, or need a peer or recorded data, and are run by name.
-chosen = sys.argv[1:] or ["ingest", "paging"]
-if unknown := set(chosen) - set(suites):
-    sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from: {', '.join(suites)}")
+USUAL = ["ingest", "paging"]
 
-missed = False
-for name in chosen:
-    print(f"\n== {name}", flush=True)
-    missed |= bool(import_module(f"benchmarks.{name}").main())
-sys.exit(missed)
+
+def main(chosen):
+    suites = {module.name for module in iter_modules(benchmarks.__path__) if not module.ispkg}
+    suites.remove("__main__")
+    if unknown := set(chosen) - suites:
+        return f"No benchmark is named {min(unknown)}. Choose from: {', '.join(sorted(suites))}"
+    missed = False
+    for name in chosen:
+        print(f"\n== {name}", flush=True)
+        missed |= bool(import_module(f"benchmarks.{name}").main())
+    return int(missed)
+
+
+# A server's worker processes import this module again.
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or USUAL))
