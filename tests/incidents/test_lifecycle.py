@@ -34,23 +34,28 @@ def test_a_thousand_runs_are_one_incident_one_webhook_and_a_thousand_actions(wat
     assert (incident["run_count"], len(killed), receiver.types) == (1000, 1000, ["opened"])
 
 
-@pytest.mark.parametrize(
-    ("severity", "action", "threshold", "is_told"),
-    [
-        ("warning", "nudge", None, False),
-        ("major", "nudge", None, True),
-        ("warning", "nudge", "warning", True),
-        ("major", "nudge", "critical", False),
-        ("info", "escalate_to_human", "critical", True),
-    ],
-)
-def test_who_hears(start, receiver, severity, action, threshold, is_told):
-    options = {"severity_threshold": threshold} if threshold else {}
-    rules = one_rule("steps > 0", severity=severity, action=action)
-    server = start(rules + receiver.as_channel(**options))
+def test_a_channel_hears_from_its_threshold_up_and_of_whatever_is_escalated(wired, receiver):
+    rules = """incidents:
+  small: {condition: "steps > 0", severity: warning}
+  large: {condition: "steps > 0", severity: major}
+  escalated: {condition: "steps > 0", severity: info, action: escalate_to_human}
+"""
+    server = wired(
+        receiver.as_entry("all", severity_threshold="warning"),
+        receiver.as_entry("usual"),
+        receiver.as_entry("worst", severity_threshold="critical"),
+        rules=rules,
+    )
     server.send(call())
-    act(server, server.incidents()[0], "resolve")
-    assert receiver.types == (["opened", "resolved"] if is_told else [])
+    told = {
+        incident["rule"]: sorted(d["channel"] for d in detail(server, incident)["deliveries"])
+        for incident in server.incidents()
+    }
+    assert told == {
+        "small": ["all"],
+        "large": ["all", "usual"],
+        "escalated": ["all", "usual", "worst"],
+    }
 
 
 def test_a_quiet_incident_resolves_and_each_firing_postpones_that(watch, receiver):

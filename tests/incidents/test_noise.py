@@ -126,41 +126,37 @@ def test_an_inhibited_rule_pages_after_its_wait_if_the_other_never_fires(start, 
     assert paged_rules(receiver) == ["loop_confirmed"]
 
 
-INHIBITING = """
-incidents:
-  outage: {condition: "tool_errors > 0", severity: %s, inhibited_by: odd}
-  odd:
-    condition: "self_consistency_score < 0.4"
-    severity: major
-    action: nudge
-    inhibited_by: {rule: outage, service: "%s"}
+def inhibiting(outage="major", inhibitor="outage"):
+    return f"""incidents:
+  outage: {{condition: "tool_errors > 0", severity: {outage}, inhibited_by: odd}}
+  odd: {{condition: "steps > 1", severity: major, action: nudge, inhibited_by: {inhibitor}}}
 """
 
 
 @pytest.mark.parametrize(
-    ("severity", "scope", "where", "paged"),
-    [
-        ("major", "refund", {}, ["outage"]),
-        ("major", "refund", {"service": "gateway"}, ["outage", "odd"]),
-        ("major", "gate*", {"service": "gateway"}, ["outage"]),
-        ("major", "refund", {"environment": "staging"}, ["outage", "odd"]),
-        ("info", "refund", {}, ["odd"]),  # An incident that nobody heard of hides nothing.
-    ],
+    ("inhibitor", "spared"),
+    [("outage", "gateway"), ("{rule: outage, service: gate*}", "gateway refund")],
 )
-def test_what_inhibits(start, receiver, severity, scope, where, paged):
-    server = start(INHIBITING % (severity, scope) + receiver.as_channel())
-    server.send(call("first", error="down", **where))
-    server.tick()
-    assert len(server.send(score(0.1))["directives"]) == 1
+def test_inhibition_stops_pages_in_its_scope_and_no_action(start, receiver, inhibitor, spared):
+    server = start(inhibiting(inhibitor=inhibitor) + receiver.as_channel())
+    server.send(call("first", error="down", service="gateway"))
+    places = {"gateway": "gateway", "refund": "refund", "staging": "gateway"}
+    for run_id, service in places.items():
+        environment = "staging" if run_id == "staging" else "default"
+        reply = server.send(loop(run_id, times=2, service=service, environment=environment))
+        assert len(reply["directives"]) == 1
     server.advance(5)
-    assert paged_rules(receiver) == paged
+    inhibited = [found["service"] for found in server.incidents() if found["inhibited_by"]]
+    assert sorted(inhibited) == spared.split()
+    assert paged_rules(receiver).count("odd") == len(places) - len(inhibited)
 
 
-def test_rules_that_inhibit_each_other_still_page_once(start, receiver):
-    server = start(INHIBITING % ("major", "refund") + receiver.as_channel())
-    server.send([call("first", error="down"), score(0.1)])
+@pytest.mark.parametrize(("outage", "paged"), [("major", "outage"), ("info", "odd")])
+def test_an_incident_that_nobody_heard_of_hides_no_other(start, receiver, outage, paged):
+    server = start(inhibiting(outage) + receiver.as_channel())
+    server.send(loop(times=2, error="down"))
     server.advance(5)
-    assert len(paged_rules(receiver)) == 1
+    assert paged_rules(receiver) == [paged]
 
 
 def test_a_digest_sums_up_growth_for_a_channel_that_asks(wired, receiver, other):

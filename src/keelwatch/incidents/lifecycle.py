@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
+from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from keelwatch.incidents import directives, timeline
@@ -45,9 +46,14 @@ class Cause(NamedTuple):
     subject: str = ""
 
 
+_UNRESOLVED = select(Incident).where(
+    INCIDENT_IS_UNRESOLVED,
+    *(getattr(Incident, name) == bindparam(name) for name in ("project_id", *Cause._fields)),
+)
+
+
 def find_unresolved(tx: Transaction, project_id: int, cause: Cause) -> Incident | None:
-    query = select(Incident).where(INCIDENT_IS_UNRESOLVED, Incident.project_id == project_id)
-    return tx.exec(query.filter_by(**cause._asdict())).first()
+    return tx.exec(_UNRESOLVED, params={"project_id": project_id, **cause._asdict()}).first()
 
 
 def open_or_renew(tx: Transaction, project_id: int, firing: Firing) -> tuple[Incident, bool]:

@@ -18,6 +18,8 @@ SettingsOf: TypeAlias = Callable[[int], PagingSections]
 
 
 def recipients(tx: Transaction, incident: Incident) -> dict[str, Recipient]:
+    if incident.page == 1 and incident.paged_at is None:
+        return {}  # This spares the first page a query.
     told = select(Recipient).where(Recipient.incident_id == incident.id)
     return {found.channel: found for found in tx.exec(told.order_by(col(Recipient.channel)))}
 

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, or_, update
+from sqlalchemy import ColumnElement, bindparam, exists, or_, update
 from sqlmodel import col, select
 
 from keelwatch.incidents.timeline import record
@@ -14,6 +14,16 @@ from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, S
 from keelwatch.store.tables.outbox import Recipient
 
 MATCHED_FIELDS = ("rule", "service", "environment", "subject")
+_ACTIVE = (
+    select(Silence)
+    .where(
+        col(Silence.project_id) == bindparam("project_id"),
+        col(Silence.starts_at) <= bindparam("now"),
+        col(Silence.ends_at) > bindparam("now"),
+    )
+    .order_by(col(Silence.ends_at).desc())
+    .execution_options(autoflush=False)
+)
 
 
 def covers(silence: Silence, incident: Incident) -> bool:
@@ -36,12 +46,7 @@ def ask_for_review(tx: Transaction, project_id: int, *which: ColumnElement[bool]
 
 
 def _silenced_until(tx: Transaction, incident: Incident) -> float | None:
-    current = select(Silence).where(
-        Silence.project_id == incident.project_id,
-        Silence.ends_at > tx.now,
-        Silence.starts_at <= tx.now,
-    )
-    silences = tx.exec(current.order_by(col(Silence.ends_at).desc())).all()
+    silences = tx.exec(_ACTIVE, params={"project_id": incident.project_id, "now": tx.now}).all()
     silence = next((silence for silence in silences if covers(silence, incident)), None)
     if silence and silence.id != incident.silenced_by:
         record(tx, incident, "silenced", f"Silenced: {silence.reason}", silence.author)

@@ -71,9 +71,9 @@ class Incident(Table, table=True):
     page_reason: str | None = None
     # When this page went out. Escalation steps count from here.
     paged_at: float | None = moment(default=None)
-    steps_taken: list[str] = Field(default_factory=list, sa_type=JSON)
+    steps_taken: list[str] = Field(default=[], sa_type=JSON)
     # The labels of one affected run for each way that its runs are routed.
-    label_sets: list[dict[str, str]] = Field(default_factory=list, sa_type=JSON)
+    label_sets: list[dict[str, str]] = Field(default=[], sa_type=JSON)
     silenced_by: int | None = Field(default=None, sa_type=BIG)
     inhibited_by: int | None = Field(default=None, sa_type=BIG)
     uninhibited_at: float | None = moment(default=None)

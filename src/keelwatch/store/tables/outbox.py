@@ -40,7 +40,7 @@ class Message(Table, table=True):
     attempts: int = 0
     error: str | None = None
     # The time and the error of the latest attempts that failed.
-    failures: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)
+    failures: list[dict[str, Any]] = Field(default=[], sa_type=JSON)
     created_at: float = moment()
     # Later than `created_at` for a redelivery.
     queued_at: float = moment()
@@ -61,7 +61,7 @@ class Recipient(Table, table=True):
     updated_at: float = moment()
     run_count: int = 0
     # What the channel needs for later messages, such as Slack's id of the first. Never shown.
-    memo: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    memo: dict[str, Any] = Field(default={}, sa_type=JSON)
 
 
 class ChannelState(Table, table=True):
