@@ -1,7 +1,7 @@
 """Turns a stored run into a scenario that meets the agent with the same trouble."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -30,8 +30,9 @@ def scenario_of(run: Mapping[str, Any], events: Iterable[Mapping[str, Any]]) -> 
 
 def _faults(tool: str, calls: list[Mapping[str, Any]]) -> Iterator[Fault]:
     tool = tool[:200]
-    outcomes = [json.dumps([c.get("args"), c.get("result")], sort_keys=True) for c in calls]
-    repeats = Counter(outcomes)[outcomes[-1]]
+    parts = ("args", "result", "error")
+    outcomes = [json.dumps([call.get(part) for part in parts], sort_keys=True) for call in calls]
+    repeats = outcomes.count(outcomes[-1])
     last = calls[-1]
     if repeats >= _STUCK_AT and not last.get("error") and last.get("result") is not None:
         after = outcomes.index(outcomes[-1])

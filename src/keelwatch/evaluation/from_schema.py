@@ -127,6 +127,8 @@ class Inventor:
 
     def _array(self, schema: dict[str, Any], depth: int) -> list[Any]:
         leading, least = schema.get("prefixItems", []), int(schema.get("minItems", 0))
+        if least > self._values_left:
+            raise _GaveUpError
         most = max(least, min(int(schema.get("maxItems", least + 3)), least + 3))
         length = max(len(leading), self._random.randint(least, most if depth < _DEEP else least))
         return [

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import httpx
 
-from keelwatch.sdk.verifier import Verifier, _object_in
+from keelwatch.sdk.verifier import Verifier, object_in
 
 Answer = TypeVar("Answer")
 
@@ -43,7 +43,7 @@ class Model:
             except (ValueError, LookupError, TypeError):
                 problem = "the reply is not a chat completion"
             else:
-                found = _object_in(reply, key) if isinstance(reply, str) else {}
+                found = object_in(reply, key) if isinstance(reply, str) else {}
                 if found and (answer := read(found)) is not None:
                     return answer
                 problem = f"the model gave no usable {key!r}"

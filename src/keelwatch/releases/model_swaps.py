@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell
@@ -13,12 +14,20 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.tables.releases import Release
 
 LOOKBACK = 2 * 86400
+_RECENT = 300
 _MIN_CALLS = 20
 # With less than this share the old model has gone.
 _GONE = 0.1
 # A model with this share of the calls was in use already, so its rise is a change of workload.
 _ALREADY_USED = 0.2
 _LEADING = 0.3
+
+
+class Swap(NamedTuple):
+    model: str
+    # Runs between these two may be of either model, so they count for neither.
+    old_ended_at: float
+    began_at: float
 
 
 @dataclass
@@ -62,11 +71,16 @@ def find_swap(timeline: Sequence[tuple[int, Usage]], model: str) -> tuple[int, s
     return None
 
 
-def examine(tx: Transaction, release: Release) -> tuple[str | None, tuple[int, str] | None]:
+def examine(tx: Transaction, release: Release) -> tuple[str | None, Swap | None]:
     """The release's main model, and the swap that ended it, if any."""
     reader = RollupReader(tx, release.project_id)
     since = max(release.runs_from, tx.now - LOOKBACK)
     timeline = _timeline(reader, release, since, None, tx.now)
+    # A whole swap can lie inside one wide bucket, where it is the first or the last.
+    for at, usage in (*(() if release.model else timeline[:1]), *timeline[-1:]):
+        if len(usage.calls) > 1 and at < tx.now - _RECENT:
+            closer = _timeline(reader, release, at, at + 3600, tx.now)
+            timeline = sorted((dict(timeline) | dict(closer)).items())
     model = release.model or _opening(timeline).main
     if model is None or (swap := find_swap(timeline, model)) is None:
         is_sure = _opening(timeline).calls.total() >= _MIN_CALLS
@@ -74,16 +88,22 @@ def examine(tx: Transaction, release: Release) -> tuple[str | None, tuple[int, s
     last_used = max((at for at, use in timeline if at < swap[0] and use.uses(model)), default=since)
     # The swap lies in the wide bucket that last had the old model.
     closer = _timeline(reader, release, last_used, swap[0], tx.now)
-    used = [position for position, (_, usage) in enumerate(closer) if usage.uses(model)]
-    after = closer[used[-1] + 1 :] if used else closer
-    return model, (after[0][0] if after else swap[0], swap[1])
+    ended_at = began_at = swap[0]
+    for at, usage in reversed(closer):
+        if not usage.uses(swap[1]) and usage.uses(model):
+            break
+        if began_at == ended_at and not usage.uses(model):
+            began_at = at
+        ended_at = at
+    return model, Swap(swap[1], ended_at, began_at)
 
 
-def record_swap(lineage: Lineage, release: Release, at: float, model: str) -> None:
+def record_swap(lineage: Lineage, release: Release, swap: Swap) -> None:
+    model, at = swap.model, swap.began_at
     stem = f"{release.version}+{model}" if release.version else model
     names = (stem if number == 1 else f"{stem}.{number}" for number in count(1))
     later = lineage.split(release, next(name for name in names if not lineage.get(name)), at)
-    later.model = model
+    release.runs_until, later.model = swap.old_ended_at, model
     later.components = {name: v for name, v in release.components.items() if name != "model"}
 
 
@@ -101,7 +121,7 @@ def _timeline(
     """An open period in buckets that narrow towards now, and a closed one in the finest kept."""
     start, end = buckets.align(since, until, now)
     if until is None:
-        hour, minute = buckets.floor_to(now - 3600, 3600), buckets.floor_to(now - 300, 60)
+        hour, minute = buckets.floor_to(now - 3600, 3600), buckets.floor_to(now - _RECENT, 60)
         parts = [(start, hour, 3600), (max(start, hour), minute, 60)]
         parts.append((max(start, minute), end, buckets.FINEST))
     else:

@@ -39,11 +39,18 @@ def activity(
     return counts
 
 
+def is_in_use(version: Version, runs: Cell) -> bool:
+    """A run with no version may yet be told one, for as long as it has not ended."""
+    return runs["runs" if version.version else "ended"] > 0
+
+
 def notice_service(database: Database, project_id: int, service: str) -> None:
     """For reads, which must not wait for the next tick."""
     with database.read() as tx:
         runs = activity(RollupReader(tx, project_id), "runs", 0, service=service)
-    notice(database, project_id, (version for version in runs if runs[version][""]["runs"] > 0))
+    notice(
+        database, project_id, (version for version in runs if is_in_use(version, runs[version][""]))
+    )
 
 
 def notice(database: Database, project_id: int, versions: Iterable[Version]) -> None:

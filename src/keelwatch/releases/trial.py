@@ -10,7 +10,8 @@ MIN_RUNS = 10
 # A block closes once it has this many runs of each release.
 _BLOCK = 5
 # How far earlier baseline runs may raise the odds beyond what the same period supports.
-_LENT_BY_HISTORY = log(5)
+_LENT_BY_HISTORY = log(16)
+_MOST_MATCHED = 1.5
 # The odds at which the baseline itself is taken to have changed.
 _CHANGED = log(20)
 # A release has stopped once this many of its runs would have been expected, and none came.
@@ -32,6 +33,8 @@ class Trial:
         self._block_from = (0, 0)
         self._blocks: list[tuple[Count, Count]] = []
         self._ratios = odds.NO_EVIDENCE
+        # The baseline's runs and good runs in closed blocks, as `_matched_with` weighs them.
+        self._matched = (0.0, 0.0)
 
     def add(self, is_candidate: bool, is_good: bool) -> None:
         if not is_candidate:
@@ -44,11 +47,9 @@ class Trial:
             self._accompanied = candidate_runs
             baseline_from, candidate_from = self._block_from
             if min(baseline_runs - baseline_from, candidate_runs - candidate_from) >= _BLOCK:
-                self._blocks.append(self._open_block())
-                self._ratios, self._block_from = (
-                    self._ratios_with(self._blocks[-1]),
-                    (baseline_runs, candidate_runs),
-                )
+                self._blocks.append(block := self._open_block())
+                self._ratios, self._matched = self._ratios_with(block), self._matched_with(block)
+                self._block_from = (baseline_runs, candidate_runs)
         self._before_latest = baseline_runs
         self._candidate.append(is_good)
 
@@ -78,10 +79,12 @@ class Trial:
         if not self.has_enough:
             return 0.0
         if not self.is_side_by_side:
-            return odds.worse(self._steady_baseline(), self.candidate)
-        same_period = odds.mixed(self._ratios_with(self._open_block()))
+            return self._worse_since(0)
+        block = self._open_block()
+        same_period = odds.mixed(self._ratios_with(block))
         # Earlier runs count only as far as the baseline is seen to keep their level.
-        supported = same_period - odds.worse(*self._earlier_and_beside()) + _LENT_BY_HISTORY
+        earlier, matched = self._earlier_and_beside()[0], map(round, self._matched_with(block))
+        supported = same_period - odds.worse(earlier, Count(*matched)) + _LENT_BY_HISTORY
         pooled = odds.worse(Count.of(self._baseline), self.candidate)
         with_history = min(pooled, max(supported, self._worse_alone()))
         return odds.weighted_mean([(same_period, 0.5), (with_history, 0.5)])
@@ -101,18 +104,31 @@ class Trial:
     def _ratios_with(self, block: tuple[Count, Count]) -> tuple[float, ...]:
         return tuple(map(add, self._ratios, odds.block_ratios(*block)))
 
+    def _matched_with(self, block: tuple[Count, Count]) -> tuple[float, float]:
+        """Baseline runs, each period counting for about as much as it does for the candidate."""
+        (baseline, candidate), (runs, good) = block, self._matched
+        weight = min(1.0, _MOST_MATCHED * candidate.runs / max(1, baseline.runs))
+        return runs + weight * baseline.runs, good + weight * baseline.good
+
     def _earlier_and_beside(self) -> tuple[Count, Count]:
         return Count.of(self._baseline[: self._earlier]), Count.of(self._baseline[self._earlier :])
 
     def _worse_alone(self) -> float:
         """From the candidate's runs since it took all the traffic, if it has."""
-        alone = Count.of(self._candidate[self._accompanied :])
-        missed = alone.runs * (self._before_latest - self._earlier) / self._accompanied
-        if alone.runs < MIN_RUNS or missed < MISSED_RUNS:
+        alone = len(self._candidate) - self._accompanied
+        missed = alone * (self._before_latest - self._earlier) / self._accompanied
+        if alone < MIN_RUNS or missed < MISSED_RUNS:
             return -inf
-        return odds.worse(self._steady_baseline(), alone)
+        return self._worse_since(self._accompanied)
 
-    def _steady_baseline(self) -> Count:
+    def _worse_since(self, start: int) -> float:
+        """A candidate that took over during an outage is held to the baseline's level in it."""
+        latest, opening = self._latest_level(), self._candidate[start : start + 2 * MIN_RUNS]
+        was_over = odds.worse(Count.of(opening), latest) > _CHANGED
+        level = Count.of(self._baseline) if was_over else latest
+        return odds.worse(level, Count.of(self._candidate[start:]))
+
+    def _latest_level(self) -> Count:
         """All baseline runs, or only the latest if the baseline had itself begun to fail."""
         steady, strongest, latest = Count.of(self._baseline), _CHANGED, _BLOCK
         while latest < len(self._baseline):

@@ -12,7 +12,8 @@ from keelwatch.releases.trial import MIN_RUNS, Trial
 
 Verdict = Literal["regressed", "safe", "undecided"]
 
-REGRESSED_AT = log(100)
+# Odds of 100 would allow false alarms in 1% of trials at most, and come close to that.
+REGRESSED_AT = log(200)
 SAFE_AT = log(20)
 # A release that was found to have regressed stays so down to these odds, so that it cannot flap.
 STILL_REGRESSED_AT = log(10)

@@ -126,7 +126,7 @@ class Comparison(BaseModel):
     summary: str = Field(description="The verdict and its reason, in words.")
     basis: str = Field(description="What was judged, or `exit status only`.")
     margin: float
-    odds_of_regression: float = Field(description="Against no change. 100 is `regressed`.")
+    odds_of_regression: float = Field(description="Against no change. 200 is `regressed`.")
     odds_of_safety: float = Field(description="Against a drop by the margin. 20 is `safe`.")
     side_by_side: bool = Field(description="Whether the baseline ran in the same period.")
     baseline_runs: int = Field(description="Ended runs in the sample.")

@@ -10,9 +10,9 @@ from keelwatch.metrics.cells import Cell
 from keelwatch.metrics.reader import RollupReader
 from keelwatch.metrics.stored_windows import REMEMBERED_FOR
 from keelwatch.releases import model_swaps
-from keelwatch.releases.catalog import Lineage, note_first_run
+from keelwatch.releases.catalog import Lineage, note_first_run, rollbacks_of
 from keelwatch.releases.hearing import Hearing
-from keelwatch.releases.noticing import Version, activity, notice
+from keelwatch.releases.noticing import Version, activity, is_in_use, notice
 from keelwatch.releases.settings import PolicyOf, ReleasePolicy
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.releases import Release
@@ -73,7 +73,7 @@ class ReleaseWatch:
         changed = {
             version: cells[""]
             for version, cells in runs.items()
-            if cells[""]["runs"] > 0 and _is_due(project.versions[version], cells[""], now)
+            if is_in_use(version, cells[""]) and _is_due(project.versions[version], cells[""], now)
         }
         notice(self._database, project_id, changed)
         for version in models.keys() & runs.keys():
@@ -112,9 +112,9 @@ class ReleaseWatch:
                 current = lineage.find(release.name)
                 current.model = model
                 if swap and current.runs_until is None:
-                    model_swaps.record_swap(lineage, current, *swap)
+                    model_swaps.record_swap(lineage, current, swap)
         if swap:
-            self._projects[project_id].versions[version] = _Memory(model=swap[1])
+            self._projects[project_id].versions[version] = _Memory(model=swap.model)
             return
         # An agent that always uses several models is looked at less and less often.
         memory.fruitless += model is not None
@@ -167,7 +167,8 @@ def _is_open(release: Release, now: float) -> bool:
 def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing | None:
     tx = lineage.tx
     note_first_run(tx, release)
-    if release.first_run_at is None or release.traffic_moved_at:
+    is_dealt_with = release.traffic_moved_at or (release.regressed_at and rollbacks_of(tx, release))
+    if release.first_run_at is None or is_dealt_with:
         return None
     if (baseline := lineage.baseline_of(release, policy.baseline)) is None:
         release.baseline = release.verdict = release.finding = release.regressed_at = None
@@ -180,9 +181,8 @@ def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing 
 
 def _superseded_at(lineage: Lineage, release: Release) -> float:
     """Once a release is the yardstick of a newer one, what hits them both is not its fault."""
-    successors = (r for r in lineage.releases if r.baseline == release.name)
-    began = (successor.began_at for successor in successors)
-    return min((at for at in began if at > release.began_at), default=inf)
+    later = (r for r in lineage.releases if (r.first_run_at or 0.0) > release.began_at)
+    return next((r.began_at for r in later if lineage.replaced_by(r) is release), inf)
 
 
 def _note(tx: Transaction, release: Release, hearing: Hearing, *, is_superseded: bool) -> None:

@@ -1,0 +1,63 @@
+import json
+from textwrap import dedent
+
+import pytest
+import yaml
+
+from tests.support.commands import keelwatch
+from tests.support.loopback import Loopback
+
+PREAMBLE = """import os, time
+import keelwatch
+
+watch = keelwatch.Client(agent="refund", release="v1")
+"""
+
+
+class ChatModel(Loopback):
+    """An OpenAI-compatible endpoint. `reply` turns a prompt into text, or into a status."""
+
+    def __init__(self):
+        super().__init__()
+        self.prompts = []
+        self.options = ("--model-url", f"{self.address}/v1", "--model", "judge")
+
+    def answer(self, call):
+        if call.path != "/v1/chat/completions" or call.json["model"] != "judge":
+            return 404
+        self.prompts.append(call.json["messages"][0]["content"])
+        reply = self.reply(self.prompts[-1])
+        return (
+            reply
+            if isinstance(reply, int)
+            else (200, {"choices": [{"message": {"content": reply}}]})
+        )
+
+
+@pytest.fixture
+def model():
+    with ChatModel() as running:
+        yield running
+
+
+@pytest.fixture
+def evaluate(tmp_path, monkeypatch):
+    """Runs `keelwatch test` on an agent's source. The result has each scenario's `problems`."""
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+    def run(source, scenarios, *words, **variables):
+        agent, file, output = (tmp_path / name for name in ("agent.py", "suite.yaml", "out.json"))
+        agent.write_text(PREAMBLE + dedent(source))
+        file.write_text(yaml.safe_dump(scenarios))
+        options = ("--agent", agent, "--scenarios", file, "--output", output, "--jobs", 1)
+        result = keelwatch("test", *options, *words, **variables)
+        if output.exists():
+            result.data = json.loads(output.read_text())
+            result.problems = {
+                one["name"]: " / ".join(one["problems"])
+                for one in result.data["report"]["scenarios"]
+                if one["status"] != "passed"
+            }
+        return result
+
+    return run
