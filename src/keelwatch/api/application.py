@@ -58,7 +58,7 @@ def create_api(
         problems = (
             f"{e['loc'][1] if len(e['loc']) > 1 else 'body'}: {e['msg']}" for e in error.errors()
         )
-        return JSONResponse({"detail": "; ".join(problems)}, 422)
+        return JSONResponse({"detail": "; ".join(problems).replace("Value error, ", "")}, 422)
 
     @api.exception_handler(StoreUnavailableError)
     async def postpone(_: Request, error: StoreUnavailableError) -> JSONResponse:

@@ -31,7 +31,7 @@ ACTIONS = {
     "compact_memory": ActionKind("Summarise the oldest messages"),
     "pause_for_approval": ActionKind("Wait for an operator's decision"),
     ROLLBACK_RELEASE: ActionKind("Deploy the last good release, once an operator has confirmed it"),
-    ESCALATE: ActionKind("Notify every channel, and stay open until a person acknowledges"),
+    ESCALATE: ActionKind("Notify whatever the severity, and stay open until acknowledged"),
 }
 
 _ACTION = re.compile(

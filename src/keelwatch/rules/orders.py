@@ -5,6 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from keelwatch.rules.actions import directive_id
+from keelwatch.rules.rule import Match
+from keelwatch.runs.state import Run
 
 RETRY = "retry_with_backoff"
 ASK_APPROVAL = "pause_for_approval"
@@ -14,6 +16,11 @@ BY_OPERATOR = "operator"
 PAUSE = "pause"
 APPROVE = "approve"
 DENY = "deny"
+
+
+def is_of_release(run: Run, release: str) -> bool:
+    """A swap of the model is named VERSION+MODEL, and a run with no version may be of any."""
+    return not run.release or f"{release}+".startswith(f"{run.release}+")
 
 
 class Instruction(Struct, omit_defaults=True):
@@ -39,7 +46,12 @@ class Standing(Struct, omit_defaults=True):
     tool: str | None = None
     agent: tuple[str, ...] = ()
     labels: dict[str, tuple[str, ...]] = {}
+    release: str | None = None
     until: float | None = None
+
+    def covers(self, run: Run) -> bool:
+        match = Match.model_construct(agent=self.agent, labels=self.labels)
+        return match.covers_slice(run) and (not self.release or is_of_release(run, self.release))
 
     def for_run(self, run_id: str) -> Instruction:
         identity = directive_id(run_id, self.rule, self.occurrence, self.action)
