@@ -14,7 +14,7 @@ from keelwatch.cli import app
 from keelwatch.store.tables.incidents import Incident
 from tests.support.agents import calls_until_killed, eventually
 from tests.support.client import ADMIN_TOKEN
-from tests.support.events import call, loop, timed_calls
+from tests.support.events import THREE_RULES, call, loop, timed_calls
 
 APPROVALS = "constraints:\n  large:\n    when: amount > $500\n    needs_approval: true\n"
 
@@ -197,15 +197,20 @@ def test_a_suspension_stops_actions_on_both_sides_until_it_runs_out(watch, conne
     assert calls_until_killed(client) == 7
 
 
-def test_a_poll_that_waits_is_answered_by_a_change(watch, background):
+@pytest.mark.storage
+def test_a_poll_is_woken_by_the_clock_and_not_by_what_a_reply_has_carried(start, background):
+    idle = "  idle: {condition: idle_time > 10s, severity: info, action: nudge}\n"
+    watch = start(THREE_RULES + idle)
+
     def poll(version):
         query = {"service": "refund", "version": version, "wait": 30}
         return watch.http.get("/v1/orders", params=query)
 
     answer = background(poll, poll("").json()["version"])
     watch.send(loop())
+    watch.advance(30)
     news = answer.result(20).json()
-    assert ([d["action"] for d in news["directives"]], news["policy"]) == (["kill_agent"], None)
+    assert ([d["action"] for d in news["directives"]], news["policy"]) == (["nudge"], None)
 
 
 def test_each_route_needs_its_role(watch):
@@ -228,8 +233,9 @@ def test_each_route_needs_its_role(watch):
 
 def test_another_project_neither_sees_nor_touches_these_orders(watch):
     watch.send(loop())
+    watch.post("/v1/runs/r/kill")
     hold = watch.post("/v1/holds", {"kind": "pause", "service": "refund"})
-    token = watch.post("/v1/projects", {"name": "other"})["token"]
+    token = watch.server.projects.new_admin_token("other", "a test")
     watch.http.headers["authorization"] = f"Bearer {token}"
     orders = watch.get("/v1/orders", service="refund")
     assert (orders["directives"], orders["standing"]) == ([], [])

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelwatch import BudgetSpent, CallBlocked, RunKilled
-from tests.support.agents import calls_until_killed, eventually
+from tests.support.agents import calls_until_killed, eventually, offline
 from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, event, one_rule
 
@@ -157,6 +157,16 @@ def test_events_outlast_an_outage_and_the_oldest_make_room(watch, connect):
     assert kept["events"] + cramped.dropped in (102, 103)  # With or without a heartbeat.
 
 
+def test_built_in_rules_that_stood_in_for_an_absent_server_add_no_incident(watch, connect):
+    watch.__exit__()
+    client = connect(watch)
+    assert calls_until_killed(client) == 7
+    watch.__enter__()
+    eventually(client.flush)
+    assert [incident["rule"] for incident in watch.incidents()] == ["stuck_loop"]
+    assert outcomes(only_run(watch)) == [("stuck_loop", "kill_agent", "applied")]
+
+
 def test_a_server_that_refuses_or_never_answers_breaks_nothing(watch, connect, caplog):
     refused = connect(watch, token="wrong")
     assert (calls_until_killed(refused), refused.flush()) == (7, False)
@@ -237,3 +247,19 @@ def test_spans_of_a_reported_run_do_not_make_a_second_run(start, connect):
     traced()
     provider.shutdown()
     assert len(server.every("/v1/runs")) == 2
+
+
+def test_log_records_of_a_reported_run_are_marked_too(monkeypatch):
+    from opentelemetry import logs
+    from opentelemetry.sdk.logs import LoggerProvider, export
+
+    provider, exporter = LoggerProvider(), export.InMemoryLogRecordExporter()
+    provider.add_log_record_processor(export.BatchLogRecordProcessor(exporter))
+    monkeypatch.setattr(logs, "get_logger_provider", lambda: provider)
+    with offline().run():
+        provider.get_logger("test").emit(body="inside")
+    provider.get_logger("test").emit(body="outside")
+    assert provider.force_flush()
+    records = [emitted.log_record for emitted in exporter.get_finished_logs()]
+    provider.shutdown()
+    assert [dict(record.attributes) for record in records] == [{"keelwatch.skip": True}, {}]

@@ -156,6 +156,27 @@ def test_an_async_compensation_runs_before_the_next_call_and_is_no_step():
     assert len(rehearsal.events("tool_call")) == 2
 
 
+def test_a_rollback_waits_for_a_parallel_call_and_will_not_cross_its_payment():
+    watch, may_end = offline(), asyncio.Event()
+
+    @watch.tool
+    async def pay():
+        await may_end.wait()
+
+    async def agent():
+        async with watch.run() as run:
+            paying = asyncio.create_task(pay())
+            await asyncio.sleep(0)
+            run.score("self_consistency", 0.1)
+            assert results(rehearsal) == []
+            may_end.set()
+            await paying
+
+    with rehearse() as rehearsal:
+        asyncio.run(agent())
+    assert results(rehearsal) == [("declined", "pay cannot be undone")]
+
+
 def test_a_rollback_runs_before_the_kill_that_it_is_chained_to():
     shop = Shop()
     rule = one_rule("steps > 0", action="kill_agent + rollback_steps(1)")

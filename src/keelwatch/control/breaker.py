@@ -47,8 +47,14 @@ class Breaker:
                     self._trip(tx, incident, why)
 
     def _trip(self, tx: Transaction, killer: Incident, why: str) -> None:
-        scope = {"rule": killer.rule, "service": killer.service, "environment": killer.environment}
-        hold = place(tx, killer.project_id, ACTOR, NewHold(kind="suspension", reason=why, **scope))
+        wanted = NewHold(
+            kind="suspension",
+            rule=killer.rule,
+            service=killer.service,
+            environment=killer.environment,
+            reason=why,
+        )
+        hold = place(tx, killer.project_id, ACTOR, wanted)
         incident, _ = open_without_rule(
             tx,
             killer.project_id,

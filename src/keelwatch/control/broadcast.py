@@ -7,6 +7,7 @@ which node took an operator's command, and a waiting agent costs no query.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from keelwatch.control.orders import Audience, OrderBook
 from keelwatch.store.database import StoreUnavailableError
@@ -38,8 +39,9 @@ class Broadcast:
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._keep_reading())
         gone = asyncio.ensure_future(hung_up())
+        either: list[asyncio.Future[Any]] = [answer, gone]
         try:
-            await asyncio.wait([answer, gone], timeout=wait, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
         finally:
             del self._waiting[answer]
             gone.cancel()

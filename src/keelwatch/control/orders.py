@@ -1,18 +1,18 @@
 """Reads from the store what each service's agents must be told."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, select
 from sqlmodel import col
 from sqlmodel import select as select_rows
 from xxhash import xxh3_64_hexdigest
 
 from keelwatch.control.settings import ControlSections
-from keelwatch.incidents import holds
+from keelwatch.incidents import directives, holds
 from keelwatch.rules.orders import BY_OPERATOR, PAUSE, Instruction, Orders, Standing
 from keelwatch.store import bulk
 from keelwatch.store.database import Database, Transaction
@@ -31,12 +31,7 @@ _PENDING = (
         col(Directive.tool),
     )
     .join(RunRow, col(RunRow.key) == Directive.run_key)
-    .outerjoin(Incident, col(Incident.id) == Directive.incident_id)
-    # Those of window incidents follow from the standing orders.
-    .where(
-        DIRECTIVE_IS_PENDING,
-        or_(col(Directive.rule) == BY_OPERATOR, col(Incident.kind) != "window"),
-    )
+    .where(DIRECTIVE_IS_PENDING, col(Directive.rule).in_(bindparam("rules", expanding=True)))
     .order_by(col(Directive.expires_at).desc())
     .limit(10 * MAX_DIRECTIVES)
 )
@@ -80,16 +75,17 @@ class OrderBook:
 
     def read(self, audiences: Collection[Audience]) -> dict[Audience, Bulletin]:
         """The same few queries, however many agents listen."""
+        configs = {p: self._config_of(p) for p in {a.project_id for a in audiences}}
         with self._database.read() as tx:
-            pending = _pending(tx)
+            pending = _pending(tx, configs.values())
             firing: dict[Audience, list[Incident]] = defaultdict(list)
             for row in tx.exec(_FIRING.order_by(col(Incident.id))):
                 firing[Audience(row.project_id, row.service, row.environment)].append(row)
-            in_force = {p: holds.in_force(tx, p) for p in {a.project_id for a in audiences}}
+            in_force = {p: holds.in_force(tx, p) for p in configs}
 
         bulletins, policies = {}, {}
         for audience in audiences:
-            config = self._config_of(audience.project_id)
+            config = configs[audience.project_id]
             known = self._policies.get(audience)
             if known is None or known[0] is not config:
                 known = config, msgspec.json.encode(config.for_agents(*audience[1:]))
@@ -105,9 +101,16 @@ class OrderBook:
         return bulletins
 
 
-def _pending(tx: Transaction) -> dict[Audience, list[Instruction]]:
+def _pending(
+    tx: Transaction, configs: Iterable[ControlSections]
+) -> dict[Audience, list[Instruction]]:
+    """Only directives that no event caused. The reply to that event has carried the others.
+
+    Each change wakes every agent of the service, so these must stay rare.
+    """
+    rules = sorted({BY_OPERATOR}.union(*(config.rules_on_the_clock for config in configs)))
     pending = defaultdict(list)
-    for row in sorted(bulk.fetch(tx, _PENDING), key=lambda row: row[3:6]):
+    for row in sorted(bulk.fetch(tx, _PENDING, rules=rules), key=lambda row: row[3:6]):
         pending[Audience(*row[:3])].append(Instruction(*row[5:]))
     return pending
 
@@ -121,6 +124,7 @@ def _standing(
         if rule and not holds.suspension_of(
             in_force, incident.rule, incident.service, incident.environment
         ):
+            tool = directives.tool_of(incident)
             for action in rule.agent_actions:
                 yield Standing(
                     occurrence=incident.uid,
@@ -128,7 +132,8 @@ def _standing(
                     rule=incident.rule,
                     reason=incident.cause,
                     argument=action.argument,
-                    tool=incident.subject or None,
+                    tool=tool,
+                    release=None if tool else incident.subject or None,
                     agent=rule.match.agent,
                     labels=rule.match.labels,
                 )

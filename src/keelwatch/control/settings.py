@@ -1,10 +1,12 @@
 """The sections of the configuration file that are about acting on agents."""
 
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from keelwatch.rules.agent_policy import AgentPolicy
+from keelwatch.rules.run_signals import RUN_SIGNALS
 from keelwatch.rules.sections import Duration, Section
 from keelwatch.rules.units import Kind, parse_quantity
 
@@ -33,3 +35,12 @@ class BreakerSettings(Section):
 class ControlSections(AgentPolicy):
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     """Suspends a rule that starts killing a large share of a service's runs, and pages."""
+
+    @cached_property
+    def rules_on_the_clock(self) -> set[str]:
+        """The run rules that can fire while their run sends nothing."""
+        return {
+            name
+            for name, rule in self.run_rules.items()
+            if rule.hold or any(RUN_SIGNALS[s.name].zero_at for s in rule.condition.signals)
+        }

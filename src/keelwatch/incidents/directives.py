@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, update
@@ -9,6 +10,7 @@ from sqlmodel import col, select
 
 from keelwatch.incidents import holds
 from keelwatch.rules.actions import Action, directive_id
+from keelwatch.rules.condition import Condition
 from keelwatch.rules.orders import BY_OPERATOR
 from keelwatch.rules.orders import Instruction as Instruction
 from keelwatch.runs.events import ActionResult
@@ -57,10 +59,24 @@ def draft_standing(
         actions,
         occurrence=incident.uid,
         reason=incident.cause,
-        tool=incident.subject or None,
+        tool=tool_of(incident),
         fired_at=now,
         now=now,
     )
+
+
+def tool_of(incident: Incident) -> str | None:
+    """The subject of a window incident is a tool, a release or nothing."""
+    return (
+        incident.subject
+        if incident.subject and not _is_about_a_release(incident.condition)
+        else None
+    )
+
+
+@lru_cache(maxsize=1024)
+def _is_about_a_release(condition: str) -> bool:
+    return Condition.parse(condition).is_about_a_release
 
 
 def _row(

@@ -15,7 +15,7 @@ from keelwatch.incidents.unhandled import review_held
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.rules.actions import KILL
 from keelwatch.rules.firing import Firing
-from keelwatch.rules.orders import ASK_APPROVAL
+from keelwatch.rules.orders import ASK_APPROVAL, is_of_release
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.runs.events import ActionResult, RuleFired
@@ -140,6 +140,8 @@ class Responder:
 
 def involve(tx: Transaction, incident: Incident, rule: Rule, runs: Iterable[StoredRun]) -> None:
     environment, tool, actions = incident.environment, incident.subject, rule.agent_actions
+    if rule.condition.is_about_a_release:
+        tool, runs = "", [stored for stored in runs if is_of_release(stored.run, incident.subject)]
     affected = {
         stored.key: stored
         for stored in runs

@@ -16,7 +16,7 @@ from keelwatch.sdk.journal import CannotUndoError
 from keelwatch.sdk.link import steps_undone_by
 from keelwatch.sdk.memory import Memory
 from keelwatch.sdk.pilot import Chore, Pilot
-from keelwatch.sdk.tools import Call, passing_over
+from keelwatch.sdk.tools import Call, is_passed_over, passing_over
 from keelwatch.sdk.values import as_json, as_text, describe_error
 
 log = logging.getLogger("keelwatch")
@@ -39,6 +39,8 @@ class Chores:
 
     async def settle(self, flow: Flow, *, is_ending: bool = False) -> None:
         """Carry out what is due, and raise RunKilled if the run must stop."""
+        if is_passed_over():
+            return  # A compensation or a summariser may report too, and must not wait for itself.
         pilot = self._pilot
         pilot.check_clock()
         while pilot.chores or pilot.is_at_a_chore or pilot.link.orders.standing:

@@ -20,12 +20,13 @@ _STRAGGLER_POLL = 0.05
 Checkpoint = Callable[[], dict[str, Any]] | None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     number: int
     tool: Tool
     call: Call
     checkpoint: Checkpoint
+    is_open: bool = False
     happened: bool = False
     is_final: bool = False
     straggler: Job | None = None
@@ -38,7 +39,8 @@ class Entry:
 
     @property
     def is_still_running(self) -> bool:
-        return self.needs_undoing and self.straggler is not None and not self.straggler.is_done
+        straggles = self.needs_undoing and self.straggler is not None and not self.straggler.is_done
+        return self.is_open or straggles
 
 
 class CannotUndoError(Exception):
@@ -65,11 +67,12 @@ class Journal:
             self._entries.popleft()
         return entry
 
-    def resume(self, entry: Entry, keep: int) -> Entry:
-        """The entry for a retry: a new one if the first attempt has been undone meanwhile."""
-        if any(entry is kept for kept in self._entries):
-            return entry
-        return self.begin(entry.tool, entry.call, keep)
+    def open(self, tool: Tool, call: Call, keep: int) -> Entry:
+        """The entry for an attempt at a call. Retries share one, unless it has been undone."""
+        earlier = (entry for entry in self._entries.copy() if entry.call is call)
+        entry = next(earlier, None) or self.begin(tool, call, keep)
+        entry.is_open = True
+        return entry
 
     def undoes_at_once(self, back_to: int) -> bool:
         return not any(
@@ -82,27 +85,39 @@ class Journal:
         entries = self._after(back_to)
         if len(entries) < self.length - back_to:
             raise CannotUndoError(f"only the last {len(entries)} steps are remembered")
-        for entry in entries:
-            if entry.needs_undoing and (entry.is_final or entry.tool.compensate is None):
-                raise CannotUndoError(f"{entry.tool.name} cannot be undone")
-            if entry.checkpoint is None:
-                raise CannotUndoError("the run's state could not be copied")
+        _refuse_final_steps(entries)
         await _outwait_stragglers(flow, entries)
+        _refuse_final_steps(entries)
 
         for entry in reversed(entries):
             if entry.needs_undoing and entry.tool.compensate:
                 await _compensate(flow, entry, entry.tool.compensate)
-            self._entries.pop()
-            self.length -= 1
-            self._marked = []
+            self._forget(entry)
             assert entry.checkpoint is not None
             _restore(self.state, entry.checkpoint())
             for listener in self.on_undone:
                 listener(entry)
         return [entry.tool.name for entry in entries]
 
+    def _forget(self, entry: Entry) -> None:
+        """Steps of parallel tasks may have begun after it meanwhile."""
+        with suppress(ValueError):
+            self._entries.remove(entry)
+        for later in self._after(entry.number):
+            later.number -= 1
+        self.length -= 1
+        self._marked = []
+
     def _after(self, number: int) -> list[Entry]:
-        return [entry for entry in self._entries if entry.number > number]
+        return [entry for entry in self._entries.copy() if entry.number > number]
+
+
+def _refuse_final_steps(entries: list[Entry]) -> None:
+    for entry in entries:
+        if entry.needs_undoing and (entry.is_final or entry.tool.compensate is None):
+            raise CannotUndoError(f"{entry.tool.name} cannot be undone")
+        if entry.checkpoint is None:
+            raise CannotUndoError("the run's state could not be copied")
 
 
 async def _outwait_stragglers(flow: Flow, entries: list[Entry]) -> None:
@@ -111,7 +126,7 @@ async def _outwait_stragglers(flow: Flow, entries: list[Entry]) -> None:
         if not any(entry.is_still_running for entry in entries):
             return
         await flow.sleep(_STRAGGLER_POLL)
-    raise CannotUndoError("a call that timed out is still running")
+    raise CannotUndoError("a call is still running")
 
 
 async def _compensate(flow: Flow, entry: Entry, compensate: Callable[[Call], object]) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from keelwatch.rules.actions import Action
+from keelwatch.rules.actions import ACTIONS, Action
 from keelwatch.rules.agent_policy import AgentPolicy
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.orders import PAUSE, Instruction, Orders, Standing, Suspended
@@ -41,6 +41,7 @@ class Rules:
     def __init__(self, own: AgentPolicy | None, served: AgentPolicy | None) -> None:
         policy = own or served or AgentPolicy()
         self.judge = RunJudge(policy)
+        self.are_a_fallback = own is None and served is None
         strict = own if own and "constraints" in own.model_fields_set else served
         self.prices = (policy if policy.prices or not served else served).price_list
         self.has_loaded_constraints = strict is not None
@@ -78,6 +79,12 @@ class Link:
 
     def note(self, run_id: str, firing: Firing) -> None:
         """A rule fired in this process."""
+
+    def should_report(self, firing: Firing) -> bool:
+        """A server that was out of reach may not want the built-in rules, but must hear of harm."""
+        if self.reaches_operators and self.rules.are_a_fallback:
+            return any(ACTIONS[action.name].needs_one_run for action in firing.actions)
+        return not firing.rule.is_shadow
 
     @property
     def is_ready(self) -> bool:

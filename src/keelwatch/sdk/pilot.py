@@ -20,7 +20,6 @@ from keelwatch.rules.orders import (
     Instruction,
     Standing,
 )
-from keelwatch.rules.rule import Match
 from keelwatch.runs.events import (
     MAX_NAME_LENGTH,
     ActionResult,
@@ -148,25 +147,22 @@ class Pilot:
             self.answer(order, "declined", f"the run ended first{how}")
 
     def _act_on(self, firings: Sequence[Firing]) -> None:
-        run_id = self.trail.run_id
         for firing in firings:
-            self.link.note(run_id, firing)
+            self.link.note(self.trail.run_id, firing)
             rule, name, occurrence = firing.rule, firing.name, firing.occurrence
-            if rule.is_shadow:
-                continue
-            self._record_firing(
-                name,
-                firing.cause,
-                map(str, [*firing.actions, *([ESCALATE] if rule.escalates else [])]),
-                occurrence=occurrence,
-                severity=rule.severity,
-                page=rule.page,
-                tool=firing.subject or None,
-            )
-            for action in firing.actions:
-                self.act(
-                    self.order(name, occurrence, action, firing.cause, firing.tool), occurrence
+            if self.link.should_report(firing):
+                self._record_firing(
+                    name,
+                    firing.cause,
+                    map(str, [*firing.actions, *([ESCALATE] if rule.escalates else [])]),
+                    occurrence=occurrence,
+                    severity=rule.severity,
+                    page=rule.page,
+                    tool=firing.subject or None,
                 )
+            for action in firing.actions:
+                order = self.order(name, occurrence, action, firing.cause, firing.tool)
+                self.act(order, occurrence)
 
     def act(self, order: Instruction, occurrence: int = 1) -> None:
         """Carry out an automatic action, unless an operator or the breaker has suspended it."""
@@ -261,10 +257,9 @@ class Pilot:
         """Apply the orders that stand for every run, or for those that use this tool."""
         with self.lock:
             for standing in self.link.orders.standing:
-                if standing.action != PAUSE and standing.tool == tool:
-                    match = Match.model_construct(agent=standing.agent, labels=standing.labels)
-                    if match.covers_slice(self.trail.run):
-                        self._carry_out(standing.for_run(self.trail.run_id))
+                is_for_runs = standing.action != PAUSE and standing.tool == tool
+                if is_for_runs and standing.covers(self.trail.run):
+                    self._carry_out(standing.for_run(self.trail.run_id))
 
     def follow(self, ended: Iterable[Standing]) -> None:
         with self.lock:

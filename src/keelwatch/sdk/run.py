@@ -15,7 +15,6 @@ from keelwatch.sdk.errors import RunKilled
 from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, unobtrusive
 from keelwatch.sdk.spans import keep_spans_from_counting
 from keelwatch.sdk.steps import Steps
-from keelwatch.sdk.tools import is_passed_over
 from keelwatch.sdk.trail import checked
 from keelwatch.sdk.usage import read_usage
 from keelwatch.sdk.values import as_json, as_name, as_text, describe_error
@@ -194,8 +193,7 @@ class Run:
             self._pilot.record(kind, **{name: getattr(event, name) for name in fields})
 
     def _react(self) -> None:
-        # A compensation or a summariser may report too, and must not wait for itself.
-        if not self._pilot.trail.run.finish and not is_passed_over("*"):
+        if not self._pilot.trail.run.finish:
             finish(self.steps.chores.settle(unobtrusive()))
 
     def __enter__(self) -> Self:

@@ -13,7 +13,6 @@ from keelwatch.sdk.chores import Chores
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
 from keelwatch.sdk.flow import AWAITING, Flow, OutOfTimeError
 from keelwatch.sdk.guard import Decision, Objection
-from keelwatch.sdk.journal import Entry
 from keelwatch.sdk.pilot import OpenCall, Pilot
 from keelwatch.sdk.tools import Backoff, Call, Tool
 from keelwatch.sdk.values import as_json, describe_error
@@ -47,13 +46,13 @@ class Steps:
             pilot.take_standing(tool.name)
         number = await self._begin_step(flow)
         allowed_by = await self._admit(flow, call, args_json)
-        with pilot.lock:
-            entry = pilot.journal.begin(tool, call, pilot.link.rules.steps_kept)
 
         retry = 0
         while True:
             try:
-                await self._attempt(flow, entry, number, args_json, work, allowed_by, no_failure)
+                await self._attempt(
+                    flow, tool, call, number, args_json, work, allowed_by, no_failure
+                )
             except no_failure:
                 raise
             except Exception as error:
@@ -67,7 +66,6 @@ class Steps:
                 return call.result
             await self.chores.sleep(flow, self.backoff.delay(retry))
             number = await self._begin_step(flow)
-            entry = pilot.journal.resume(entry, pilot.link.rules.steps_kept)
             retry += 1
 
     async def refuse_unknown(self, flow: Flow, name: str, args: object) -> None:
@@ -153,17 +151,19 @@ class Steps:
     async def _attempt(
         self,
         flow: Flow,
-        entry: Entry,
+        tool: Tool,
+        call: Call,
         number: int,
         args_json: Any,
         work: Callable[[], Any],
         allowed_by: str | None,
         no_failure: tuple[type[BaseException], ...],
     ) -> None:
-        pilot, tool, call = self.pilot, entry.tool, entry.call
+        pilot = self.pilot
         if pilot.link.intercept and (stand_in := pilot.link.intercept(call)):
             work = (lambda: AWAITING.consult(stand_in)) if flow is AWAITING else stand_in
         with pilot.lock:
+            entry = pilot.journal.open(tool, call, pilot.link.rules.steps_kept)
             opened = pilot.open_calls[number] = OpenCall(tool.name, args_json, pilot.link.clock())
         result_json = failure = None
         began = perf_counter()
@@ -189,6 +189,7 @@ class Steps:
             duration_ms = round((perf_counter() - began) * 1000, 3)
             with pilot.lock:
                 del pilot.open_calls[number]
+                entry.is_open = False
                 if entry.needs_undoing and not tool.idempotent:
                     pilot.is_safe_to_repeat = False
                 pilot.record(

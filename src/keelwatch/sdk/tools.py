@@ -89,5 +89,5 @@ def passing_over(tool: str = _ANY_TOOL) -> Iterator[None]:
         _passed_over.reset(token)
 
 
-def is_passed_over(tool: str) -> bool:
+def is_passed_over(tool: str = _ANY_TOOL) -> bool:
     return _passed_over.get() in (tool, _ANY_TOOL)

@@ -95,7 +95,7 @@ class Review:
         if not self.verifier.veto:
             return None
         next_call = {"tool": tool, "args": _excerpt(args)}
-        reply = _object_in(await self._ask(flow, _VETO, next_call=next_call), "veto")
+        reply = object_in(await self._ask(flow, _VETO, next_call=next_call), "veto")
         confidence = _share(reply.get("confidence"))
         if reply.get("veto") is True and confidence is not None:
             return _reason(reply) if confidence >= self.verifier.min_confidence else None
@@ -104,7 +104,7 @@ class Review:
     async def progress(self, flow: Flow) -> tuple[float, str] | None:
         if not self.verifier.progress:
             return None
-        reply = _object_in(await self._ask(flow, _PROGRESS), "progress")
+        reply = object_in(await self._ask(flow, _PROGRESS), "progress")
         score = _share(reply.get("progress"))
         return None if score is None else (score, _reason(reply))
 
@@ -124,7 +124,7 @@ class Review:
             return None
         shown = [as_text(sample, _CHARACTERS_SHOWN) for sample in samples]
         reply = await self._ask(flow, _AGREEMENT, answer=_excerpt(answer), samples=shown)
-        votes = _object_in(reply, "agrees").get("agrees")
+        votes = object_in(reply, "agrees").get("agrees")
         if not isinstance(votes, list) or list(map(type, votes)) != [bool] * len(samples):
             return None
         return votes.count(True) / len(votes)
@@ -153,7 +153,7 @@ def _excerpt(value: object) -> str:
     return as_text(text, _CHARACTERS_SHOWN)
 
 
-def _object_in(reply: str, key: str) -> dict[str, Any]:
+def object_in(reply: str, key: str) -> dict[str, Any]:
     """The last JSON object with this key: small models wrap theirs in prose or fences."""
     start = len(reply)
     for _ in range(_OBJECTS_TRIED):

@@ -57,4 +57,5 @@ def counted(run: Run, model: str | None) -> Iterator[Turn]:
     except Exception as error:
         run.model_call(model=model, error=error, duration_ms=(perf_counter() - began) * 1000)
         raise
-    run.model_call(**{"model": model} | turn.usage, duration_ms=(perf_counter() - began) * 1000)
+    usage: dict[str, Any] = {"model": model} | turn.usage
+    run.model_call(**usage, duration_ms=(perf_counter() - began) * 1000)

@@ -30,7 +30,6 @@ from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
 from keelwatch.sdk.flow import AWAITING
 from keelwatch.sdk.run import current_run
-from keelwatch.sdk.usage import read_usage
 
 
 class GuardedRunner:
@@ -154,7 +153,7 @@ class _Cast:
                 agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
             )
             duration_ms = (perf_counter() - self._turn_began) * 1000
-            run.model_call(**{"model": name} | read_usage(response), duration_ms=duration_ms)
+            run.model_call(response, model=name, duration_ms=duration_ms)
 
 
 class _Hooks:

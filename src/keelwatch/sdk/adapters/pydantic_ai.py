@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecution, ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
@@ -35,13 +35,15 @@ class Guard(AbstractCapability[Any]):
         return request_context
 
     async def wrap_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        response: ModelResponse
         run = current_run()
         if run is None:
-            response = await handler(request_context)
-            return response
+            return await handler(request_context)
         await run.acheck()
         if model := run.switched_model(lambda name: self.models.get(name) or infer_model(name)):
             request_context = replace(request_context, model=model, model_id=None)
