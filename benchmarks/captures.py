@@ -13,7 +13,10 @@ from tests.support.harness import Harness
 CAPTURES = Path(__file__).parents[2] / "shared/data/captures"
 
 # What the telemetry does not show, and so what a run must say instead. See docs/frameworks.md.
-NOT_SHOWN = {"shipit-agent/failed": {"outcome": "running", "model_errors": 2}}
+NOT_SHOWN = {
+    "shipit-agent/failed": {"outcome": "running", "model_errors": 2},
+    "smolagents/failed": {"agent": None},
+}
 
 
 def main():
@@ -63,7 +66,7 @@ def _post(server, folder, arrange):
 def _import_stream(server, folder):
     events = [entry.item for entry in read_file(folder / "events.jsonl")]
     assert not server.send(msgspec.to_builtins(events), origin="imported")["rejected"]
-    return {"agent": None}
+    return {"agent": "shipit-agent"}
 
 
 def _count_right(captures, send):

@@ -32,7 +32,7 @@ def translate(
         ):
             continue
         fields |= {"id": f"{source}:{payload.get('sequence', at)}:{number}", "agent": agent}
-        event: Event = msgspec.convert(common | fields, Event)
+        event: Event = msgspec.convert(common | fields, Event, strict=False)
         if isinstance(event, Metered):
             include_cached(event)
         events.append(event)

@@ -54,7 +54,7 @@ class _ShipitEvent(msgspec.Struct):
     type: str
     payload: dict[str, Any]
     timestamp: float | datetime
-    message: str = ""
+    message: str | None = None
 
 
 def read_file(path: Path, on_progress: Callable[[int], object] | None = None) -> Iterator[Entry]:
@@ -88,7 +88,8 @@ class _Reader:
     def __init__(self, saved_at: float) -> None:
         self._now = time.time()
         self._saved_at = min(saved_at, self._now)
-        self._shipit = Stream()
+        # The stream names only sub-agents, and a run must not be taken for one of them.
+        self._shipit = Stream("shipit-agent")
         self._without_id: Counter[str] = Counter()
         self._traced: set[str] = set()
 
@@ -124,12 +125,13 @@ class _Reader:
         if marks.logs:
             return decode_logs(value, is_json=True, now=self._now)
         if marks.payload:
-            event = msgspec.json.decode(value, type=_ShipitEvent)
+            event = msgspec.json.decode(value, type=_ShipitEvent, strict=False)
             at = event.timestamp
             at = at.timestamp() if isinstance(at, datetime) else at
-            return self._shipit.read(event.type, event.message, event.payload, at)
+            return self._shipit.read(event.type, event.message or "", event.payload, at)
         if marks.steps:
-            return atif.events_of(msgspec.json.decode(value, type=atif.Trajectory), self._saved_at)
+            trajectory = msgspec.json.decode(value, type=atif.Trajectory, strict=False)
+            return atif.events_of(trajectory, self._saved_at)
         if marks.metrics:
             return []
         raise ValueError(_UNKNOWN_FORMAT)

@@ -32,7 +32,7 @@ def spans(body: bytes) -> Iterator[Span | InvalidEventError]:
         resource = Resource.of(_attributes(batch.resource.attributes))
         for group in batch.scope_spans:
             scope = group.scope.name
-            for span in group.spans[:]:
+            for span in group.spans:
                 try:
                     status, events = span.status, span.events
                     yield Span(

@@ -1,7 +1,7 @@
 """Turns the spans of one request into events. It remembers nothing from one to the next."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from keelwatch.ingest.batch import InvalidEventError, checked_time
 from keelwatch.ingest.otlp import meanings, overrides, repeats
@@ -25,24 +25,22 @@ _SESSION = (
 
 def translate(
     spans: Iterable[Span | InvalidEventError], now: float, *, has_own: bool = True
-) -> list[Event | InvalidEventError]:
+) -> Iterator[Event | InvalidEventError]:
     """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?"""
-    items: list[Event | InvalidEventError] = []
     read: repeats.Read = {}
     for span in spans:
         if isinstance(span, InvalidEventError):
-            items.append(span)
+            yield span
             continue
         try:
             read[span.trace_id, span.span_id] = span, _events_of(span, now, has_own)
         except MISSHAPEN as error:
-            items.append(InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}"))
+            yield InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}")
     repeats.count_calls_once(read)
     repeats.mark_sub_agents(read)
     shipit.count_sub_agents_once(read.values())
     for _, events in read.values():
-        items += events
-    return items
+        yield from events
 
 
 def identify(events: list[Event], resource: Resource, attributes: Attributes) -> None:

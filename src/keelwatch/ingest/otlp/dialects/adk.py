@@ -6,8 +6,7 @@ from keelwatch.ingest.otlp.spans import Span, mapping, name, parsed
 from keelwatch.runs.events import Event, RunFinished
 
 SCOPE = "gcp.vertex.agent"
-
-_NOT_TOOLS = ("transfer_to_agent", "(merged tools)")
+NOT_TOOLS = ("transfer_to_agent", "(merged tools)")
 _NEEDS_APPROVAL = "This tool call requires confirmation"
 
 
@@ -41,7 +40,7 @@ def _model_call(span: Span) -> list[Event]:
 def _tool_call(span: Span) -> list[Event]:
     attributes = span.attributes
     tool, agent = attributes.get("gen_ai.tool.name"), attributes.get("gen_ai.agent.name")
-    if tool in _NOT_TOOLS:
+    if tool in NOT_TOOLS:
         return []
     args, result = genai.tool_content(span)
     # With content off, the legacy schema sends {} for both.

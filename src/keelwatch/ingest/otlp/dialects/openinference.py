@@ -1,15 +1,14 @@
-"""OpenInference, and what its instrumentations of three frameworks each do differently."""
+"""OpenInference, and its quirks for LangChain, OpenAI Agents and smolagents."""
 
 from typing import Any
 
 from keelwatch.ingest.otlp import meanings, unknown_tools
-from keelwatch.ingest.otlp.dialects import genai, langchain
+from keelwatch.ingest.otlp.dialects import adk, genai, langchain
 from keelwatch.ingest.otlp.errors import error_of
 from keelwatch.ingest.otlp.spans import Attributes, Span, first, mapping, numbered, parsed
 from keelwatch.runs.events import MAX_TOKENS, Event, FinishScope, RunFinished
 
 _TOKENS = ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
-_NOT_TOOLS = ("transfer_to_agent", "(merged tools)")
 
 
 def read(span: Span) -> list[Event]:
@@ -59,7 +58,7 @@ def _usage(attributes: Attributes) -> tuple[Any, Any, meanings.TokenCounts]:
 def _tool_call(span: Span, agent: Any, framework: str) -> list[Event]:
     attributes = span.attributes
     tool, args = attributes.get("tool.name"), parsed(attributes.get("input.value"))
-    if tool in _NOT_TOOLS or (tool is None and span.name.startswith("handoff")):
+    if tool in adk.NOT_TOOLS or (tool is None and span.name.startswith("handoff")):
         return []
     if tool == "final_answer" and framework == "smolagents":
         return [] if error_of(span) else [meanings.finish(span, "agent")]
