@@ -1,10 +1,7 @@
 import hashlib
-import json
-import threading
 import time
 from base64 import urlsafe_b64encode
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 import httpx
 import pytest
@@ -12,67 +9,55 @@ from joserfc import jwt
 from joserfc.jwk import RSAKey
 
 from tests.support.events import call
+from tests.support.loopback import Loopback
 
 KEY, OTHER_KEY = (RSAKey.generate_key(2048, {"kid": "1"}) for _ in range(2))
 SAM = {"sub": "1", "email": "sam@example.test", "email_verified": True}
 
 
-class Provider(BaseHTTPRequestHandler):
-    """An OpenID Connect provider that signs in whoever `server.claims` describes."""
+class Provider(Loopback):
+    """An OpenID Connect provider that signs in whoever `claims` describes."""
 
-    def do_GET(self):
-        url, issuer = urlsplit(self.path), self.server.issuer
-        if url.path == "/authorize":
-            asked = self.server.asked = dict(parse_qsl(url.query))
-            back = urlencode({"code": "granted", "state": asked["state"]})
-            return self.reply(302, {}, location=f"{asked['redirect_uri']}?{back}")
-        if url.path == "/keys":
-            return self.reply(200, {"keys": [KEY.as_dict(private=False)]})
-        endpoints = {
-            "authorization_endpoint": "authorize",
-            "token_endpoint": "token",
-            "jwks_uri": "keys",
+    key = KEY
+
+    def answer(self, call):
+        if call.path == "/authorize":
+            self.asked = call.query
+            back = urlencode({"code": "granted", "state": call.query["state"]})
+            return 302, "", {"location": f"{call.query['redirect_uri']}?{back}"}
+        if call.path == "/token":
+            return self._redeem(dict(parse_qsl(call.body.decode())))
+        if call.path == "/keys":
+            return 200, {"keys": [KEY.as_dict(private=False)]}
+        paths = {
+            "authorization_endpoint": "/authorize",
+            "token_endpoint": "/token",
+            "jwks_uri": "/keys",
         }
-        return self.reply(
-            200, {"issuer": issuer} | {name: f"{issuer}/{path}" for name, path in endpoints.items()}
-        )
+        return 200, {name: self.address + path for name, path in (paths | {"issuer": ""}).items()}
 
-    def do_POST(self):
-        form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"])).decode()))
+    def _redeem(self, form):
         proof = urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest())
-        if proof.decode().rstrip("=") != self.server.asked["code_challenge"]:
-            return self.reply(400, {"error": "invalid_grant"})
+        if proof.decode().rstrip("=") != self.asked["code_challenge"]:
+            return 400, {"error": "invalid_grant"}
         now = int(time.time())
-        claims = {"iss": self.server.issuer, "aud": "board", "iat": now, "exp": now + 60}
-        claims |= {"nonce": self.server.asked["nonce"], **self.server.claims}
-        id_token = jwt.encode({"alg": "RS256", "kid": "1"}, claims, self.server.key)
-        return self.reply(200, {"access_token": "a", "token_type": "Bearer", "id_token": id_token})
-
-    def reply(self, status, body, **headers):
-        self.send_response(status)
-        for name, value in {"content-type": "application/json", **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
+        claims = {"iss": self.address, "aud": "board", "iat": now, "exp": now + 60}
+        claims |= {"nonce": self.asked["nonce"], **self.claims}
+        id_token = jwt.encode({"alg": "RS256", "kid": "1"}, claims, self.key)
+        return 200, {"access_token": "a", "token_type": "Bearer", "id_token": id_token}
 
 
 @pytest.fixture
 def provider():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
-        server.issuer, server.key = f"http://127.0.0.1:{server.server_port}", KEY
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+    with Provider() as running:
+        yield running
 
 
 @pytest.fixture
 def watch(start, provider):
     return start(f"""
 sign_in:
-  issuer: {provider.issuer}
+  issuer: {provider.address}
   client_id: board
   client_secret: shared
   session: 1m
