@@ -1,5 +1,6 @@
 """The runs that one transaction touches: folds events into them and keeps the rollups in step."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 from operator import attrgetter
@@ -46,6 +47,9 @@ class Ledger:
         self._has_slices = bool(engine.rulebook.slices)
         self._responder = Responder(tx, project_id, lifecycle)
         self._tally = Tally()
+        # With many runs live each has an event or two, so they are tallied together.
+        self._events: dict[Place, list[Event]] = defaultdict(list)
+        self._places: dict[tuple[str | None, ...], Place] = {}
         self._changed: list[StoredRun] = []
         self._fired: list[tuple[StoredRun, Firing]] = []
         self._results: list[tuple[StoredRun, ActionResult | RuleFired]] = []
@@ -67,7 +71,7 @@ class Ledger:
             self.sessions.add(run.session_id)
 
         place = self._recount(stored, before, totals, delegations)
-        self._tally.count_events(place, _as_counted(events, run.delegations))
+        self._events[place] += _as_counted(events, run.delegations) if run.delegations else events
 
         # Otherwise the deadline has only moved later, and the sweep will find that out.
         if stored.columns_changed or run.next_check < next_check:
@@ -86,6 +90,8 @@ class Ledger:
     def close(self) -> None:
         """Save the runs, which gives new ones their keys, and all that follows from them."""
         run_rows.save(self._tx, self._project_id, self._changed)
+        for place, events in self._events.items():
+            self._tally.count_events(place, events)
         rollups.append(self._tx, self._project_id, self._tally)
         if self._fired:
             self._responder.to_firings(self._fired)
@@ -103,8 +109,12 @@ class Ledger:
         run, counter, tally = stored.run, self._engine.counter, self._tally
         has_news = totals or run.totals or delegations is not run.delegations
         if before == _outline(run) and run.finish is None and not has_news:
+            if not self._has_slices:
+                names = (stored.origin, run.service or run.agent, run.environment, run.release)
+                known = self._places.get(names)
+                return known or self._places.setdefault(names, counter.place(run, stored.origin))
             place = counter.place(run, stored.origin)
-            if not self._has_slices or place == decode_contribution(stored.counted).place:
+            if place == decode_contribution(stored.counted).place:
                 return place
 
         current = counter.contribution(run, stored.origin)
@@ -125,8 +135,6 @@ class Ledger:
 
 def _as_counted(events: Sequence[Event], delegations: bytes) -> Sequence[Event]:
     """The call of a sub-agent counts as an event, and not towards the figures of a tool."""
-    if not delegations:
-        return events
     return [
         Heartbeat(run_id=event.run_id, time=event.time) if is_among(delegations, event) else event
         for event in events

@@ -147,6 +147,8 @@ class _Reader:
         """Its place in its run is part of the id, because a loop's events are all alike."""
         if not isinstance(event, InvalidEventError) and event.id in (None, ""):
             self._without_id[event.run_id] += 1
+            if isinstance(event.time, datetime):
+                event.time = event.time.timestamp()
             fingerprint = xxh3_64_hexdigest(msgspec.json.encode(event, order="sorted"))
             event.id = f"{self._without_id[event.run_id]}-{fingerprint}"
         return event

@@ -78,13 +78,13 @@ class LogRecord(msgspec.Struct, gc=False):
 def hex_id(raw: bytes, size: int, field: str) -> str:
     if len(raw) != size:
         raise InvalidEventError(field, f"must be {size} bytes, not {len(raw)}")
-    if not raw.strip(b"\0"):
+    if not any(raw):
         raise InvalidEventError(field, "cannot be all zeros")
     return raw.hex()
 
 
 def optional_id(raw: bytes, size: int, field: str) -> str | None:
-    return hex_id(raw, size, field) if raw.strip(b"\0") else None
+    return hex_id(raw, size, field) if any(raw) else None
 
 
 def first(attributes: Attributes, *keys: str) -> Any:
