@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
+from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from sqlmodel import select
 
@@ -50,7 +51,10 @@ class Ticker:
         self._downtime: Downtime | None = None  # None while another node holds the lease.
         self._projects: list[int] = []
         self._scheduler = BackgroundScheduler(
-            timezone="UTC", job_defaults={"coalesce": True, "misfire_grace_time": None}
+            timezone="UTC",
+            # A thread for each job, so that one waiting on the network holds up no other.
+            executors={"default": ThreadPoolExecutor(len(duties) + 3)},
+            job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
 
     def start(self) -> None:

@@ -1,6 +1,8 @@
 """For rules with `page: if_unhandled`: whether a held incident needs a person after all."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlmodel import col, select
 
@@ -19,33 +21,56 @@ OUTBREAK_RUNS = 5
 PATIENCE = 30.0
 
 
-def review_held(tx: Transaction, lifecycle: Lifecycle, project_id: int) -> None:
-    held = select(Incident).where(
-        INCIDENT_IS_UNRESOLVED, Incident.project_id == project_id, Incident.held
+class Issued(NamedTuple):
+    rule: str
+    action: str
+    status: str
+
+
+def review_held(
+    tx: Transaction, lifecycle: Lifecycle, project_id: int, only: Collection[int] | None = None
+) -> None:
+    """Look at the project's held incidents, or at those with the ids in `only`."""
+    held = select(Incident.id, Incident.rule, Incident.run_count).where(
+        INCIDENT_IS_UNRESOLVED,
+        Incident.project_id == project_id,
+        Incident.held,
+        Incident.status == "open",
     )
-    for incident in tx.exec(held.where(Incident.status == "open")).all():
-        if why := _why_needed(tx, incident):
-            lifecycle.announce(tx, incident, why)
+    incidents = tx.exec(held if only is None else held.where(col(Incident.id).in_(only))).all()
+    needed = {n: f"{runs} runs are affected" for n, _, runs in incidents if runs >= OUTBREAK_RUNS}
+    if small := {n: rule for n, rule, runs in incidents if runs < OUTBREAK_RUNS}:
+        needed |= _unhandled_runs(tx, small)
+    for incident_id, why in needed.items():
+        lifecycle.announce(tx, tx.get_one(Incident, incident_id), why)
 
 
-def _why_needed(tx: Transaction, incident: Incident) -> str | None:
-    if incident.run_count >= OUTBREAK_RUNS:
-        return f"{incident.run_count} runs are affected"
+def _unhandled_runs(tx: Transaction, rules: dict[int, str]) -> dict[int, str]:
+    """Given each incident's rule, why some of them need a person."""
     affected = (
-        select(RunRow.key, RunRow.state, IncidentRun.joined_at)
-        .join(IncidentRun, col(IncidentRun.run_key) == RunRow.key)
-        .where(IncidentRun.incident_id == incident.id)
+        select(IncidentRun.incident_id, IncidentRun.joined_at, RunRow.key, RunRow.state)
+        .join(RunRow, col(IncidentRun.run_key) == RunRow.key)
+        .where(col(IncidentRun.incident_id).in_(rules))
     )
-    for key, state, joined_at in tx.exec(affected).all():
-        directives = tx.exec(select(Directive).where(Directive.run_key == key)).all()
-        if why := why_unhandled(incident.rule, decode_state(state), directives, tx.now - joined_at):
-            return why
-    return None
+    rows = tx.exec(affected).all()
+    issued = select(Directive.run_key, Directive.rule, Directive.action, Directive.status)
+    directives: dict[int, list[Issued]] = defaultdict(list)
+    for key, rule, action, status in tx.exec(
+        issued.where(col(Directive.run_key).in_({row[2] for row in rows}))
+    ):
+        directives[key].append(Issued(rule, action, status))
+    return {
+        incident_id: why
+        for incident_id, joined_at, key, state in rows
+        if (
+            why := why_unhandled(
+                rules[incident_id], decode_state(state), directives[key], tx.now - joined_at
+            )
+        )
+    }
 
 
-def why_unhandled(
-    rule: str, run: Run, directives: Sequence[Directive], waited: float
-) -> str | None:
+def why_unhandled(rule: str, run: Run, directives: Sequence[Issued], waited: float) -> str | None:
     """None while the run is dealt with, or may yet be. `directives` are all of the run's."""
     was_stopped = run.status == "killed" or any(
         directive.action == KILL and directive.status == "applied" for directive in directives

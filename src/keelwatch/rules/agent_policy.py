@@ -69,6 +69,10 @@ def _is_window_rule(rule: Any) -> bool:
 def load_for_agent(path: Path) -> AgentPolicy:
     """Variables need only be set where the agent's own sections use them."""
     text = yaml_file.read_text(path)
+    if not text.strip():
+        # More likely a failed write than a wish to do without constraints.
+        problem = yaml_file.Problem(1, 1, "the file is empty. For the built-in rules, write {}")
+        raise yaml_file.FileError(str(path), [problem])
     unset = {
         found[1]: found
         for found in _VARIABLE_WITHOUT_DEFAULT.finditer(text)

@@ -85,6 +85,7 @@ incidents:
     window: 200 runs
     min_samples: 200
     severity: major
+    inhibited_by: [release_regression, failed_runs_in_a_row]
     summary: "Task completion of {service} fell to {value}"
 
   # The rollback waits for an operator, and needs `rollback` in a `releases` section.
