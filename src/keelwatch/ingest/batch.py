@@ -3,6 +3,7 @@
 Large bodies are prepared in a worker process, so this module imports no database code.
 """
 
+import gc
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from operator import attrgetter
@@ -126,7 +127,11 @@ def is_end_of_trace(event: Event) -> bool:
 
 def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
     """For a worker process: MessagePack crosses several times faster than a pickle would."""
-    return msgspec.msgpack.encode(prepare(decode(body), how))
+    gc.disable()  # Nearly all that is made here lives until the end, and then goes by itself.
+    try:
+        return msgspec.msgpack.encode(prepare(decode(body), how))
+    finally:
+        gc.enable()
 
 
 unpack_batch = msgspec.msgpack.Decoder(Batch).decode

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from keelwatch.ingest.batch import InvalidEventError, checked_time
+from keelwatch.ingest.batch import EARLIEST, InvalidEventError, checked_time
 from keelwatch.ingest.otlp import meanings, overrides, repeats
 from keelwatch.ingest.otlp.dialects import read_span, shipit
 from keelwatch.ingest.otlp.errors import is_pause
@@ -45,7 +45,8 @@ def translate(
 
 def identify(events: list[Event], resource: Resource, attributes: Attributes) -> None:
     """Say whose the events are, where they do not say so themselves."""
-    session_id = name(first(attributes, *_SESSION))
+    has_session = not attributes.keys().isdisjoint(_SESSION)
+    session_id = name(first(attributes, *_SESSION)) if has_session else None
     for event in events:
         event.service = event.service or resource.service
         event.release = event.release or resource.release
@@ -94,5 +95,6 @@ def _from_span_events(span: Span, *, is_read: bool) -> list[Event]:
 def _check_times(span: Span, now: float) -> None:
     if not 0 <= span.end_ns - span.start_ns <= MAX_MILLISECONDS * 10**6:
         raise InvalidEventError("endTimeUnixNano", "must follow startTimeUnixNano, within 115 days")
-    checked_time(span.start_ns / 1e9, now)
-    checked_time(span.end_ns / 1e9, now)
+    if span.start_ns < EARLIEST * 1e9 or span.end_ns > now * 1e9:
+        checked_time(span.start_ns / 1e9, now)
+        checked_time(span.end_ns / 1e9, now)

@@ -31,6 +31,7 @@ _CACHE_WRITE = (
     "gen_ai.usage.cache_write_input_tokens",
     "gen_ai.usage.details.cache_write_tokens",
 )
+_CACHED = (*_CACHE_READ, *_CACHE_WRITE)
 
 
 def read(span: Span) -> list[Event]:
@@ -74,8 +75,9 @@ def tool_call(
 
 
 def tool_content(span: Span) -> tuple[Any, Any]:
-    args = first(span.attributes, "gen_ai.tool.call.arguments", "tool_arguments")
-    result = first(span.attributes, "gen_ai.tool.call.result", "tool_response")
+    get = span.attributes.get
+    args = get("gen_ai.tool.call.arguments", get("tool_arguments"))
+    result = get("gen_ai.tool.call.result", get("tool_response"))
     if span.events and args is None:
         args = span.event("gen_ai.tool.message").get("content")
         args = args or _only_part(_detail(span, "gen_ai.input.messages"), "arguments")
@@ -111,12 +113,11 @@ def provider(attributes: Attributes) -> Any:
 
 def tokens(attributes: Attributes) -> meanings.TokenCounts:
     get = attributes.get
-    return (
-        get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens")),
-        get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens")),
-        first(attributes, *_CACHE_READ),
-        first(attributes, *_CACHE_WRITE),
-    )
+    prompt = get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens"))
+    output = get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens"))
+    if attributes.keys().isdisjoint(_CACHED):
+        return prompt, output, None, None
+    return prompt, output, first(attributes, *_CACHE_READ), first(attributes, *_CACHE_WRITE)
 
 
 def _implied_operation(span: Span) -> str | None:
