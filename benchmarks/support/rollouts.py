@@ -85,7 +85,7 @@ def runs_until_regressed(baseline, candidate, seed, *, runs, every):
             rated_at - end for _, end, _, _, rated_at in old if rated_at <= now
         )
         measures = completion_measures(sample, delay, MARGIN, now)
-        if judge(sample.in_start_order(), measures, MARGIN).verdict == "regressed":
+        if judge(sample.in_start_order, measures, MARGIN).verdict == "regressed":
             return started
     return inf
 

@@ -134,3 +134,11 @@ def test_who_may_mark_and_pin(traffic):
         http = traffic.server.using(traffic.server.token(role)).http
         assert http.post("/v1/releases", json=body).status_code == may_mark
         assert http.post("/v1/releases", json=body | {"baseline": "v1"}).status_code == may_pin
+
+
+def test_a_version_for_every_run_does_not_crowd_out_real_releases(traffic):
+    traffic.server.send([finished(f"odd-{n}", release=f"build-{n}") for n in range(500)])
+    traffic.send(200, {"v1": 0.9})
+    traffic.send(40, {"v2": 0.4})
+    assert traffic.compare()["verdict"] == "regressed"
+    assert len(traffic.releases()) == 30

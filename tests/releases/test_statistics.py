@@ -37,7 +37,7 @@ def verdict_on(runs):
         arms[is_candidate].append(SampledRun(n, n, n if outcome else None, outcome, None))
     sample = Sample(arms[False], arms[True])
     measures = completion_measures(sample, FeedbackDelay(), MARGIN, len(runs))
-    return judge(sample.in_start_order(), measures, MARGIN).verdict
+    return judge(sample.in_start_order, measures, MARGIN).verdict
 
 
 @pytest.mark.parametrize("failure_rate", [0.01, 0.3, 0.9])
@@ -128,6 +128,11 @@ def test_an_outage_before_a_cutover_excuses_only_what_it_explains():
     before = history(500, 0.89), history(30, 0.1)
     assert median(results("regressed", *before, Phase(200, 1, 0, 0.1), trials=9)) == inf
     assert median(results("regressed", *before, Phase(200, 1, 0, 0.62), trials=9)) < 60
+
+
+def test_a_few_failures_just_before_a_cutover_do_not_hide_a_regression():
+    phases = history(500, 0.89), history(3, 0), Phase(400, 1, 0, 0.62)
+    assert max(results("regressed", *phases, trials=9)) < inf
 
 
 BASELINE = [(False, "failed" if n % 10 == 0 else "unverified") for n in range(500)]

@@ -47,9 +47,13 @@ def _pattern(text: str) -> str:
     return text
 
 
-Label = Annotated[
-    str, BeforeValidator(_text), Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")
-]
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[^\x00-\x1f\ud800-\udfff]{1,200}", text):
+        raise ValueError("a name is 1 to 200 characters on one line, with no control characters")
+    return text
+
+
+Label = Annotated[str, BeforeValidator(_text), AfterValidator(_label)]
 _Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_texts)]
 _Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=86400)]
 FaultKind = Literal["error", "timeout", "rate_limit", "slow", "empty", "result"]

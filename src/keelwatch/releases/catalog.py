@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
+from sqlalchemy import func
 from sqlmodel import col, select
 
 from keelwatch.api.errors import NotFoundError
@@ -19,16 +20,17 @@ UNVERSIONED = "unversioned"
 _LIKELY_PRODUCTION = ("production", "prod", DEFAULT_ENVIRONMENT)
 # The release that had most of this many runs before another began is the one that it replaces.
 _RUNS_BEFORE = 100
+# Older releases are still found by name, but are no longer anybody's default baseline.
+_MOST_LOADED = 100
+
+BEGAN_AT = func.coalesce(Release.first_run_at, Release.announced_at, Release.runs_from)
+NEWEST_FIRST = (BEGAN_AT.desc(), col(Release.id).desc())
 
 
-def of_service(
-    tx: Transaction, project_id: int, service: str, environment: str | None = None
-) -> list[Release]:
-    """Oldest first."""
-    query = select(Release).where(Release.project_id == project_id, Release.service == service)
-    if environment:
-        query = query.where(Release.environment == environment)
-    return sorted(tx.exec(query), key=lambda release: (release.began_at, release.id))
+def of_service(tx: Transaction, project_id: int, service: str, **wanted: object) -> list[Release]:
+    """The latest releases with those values in their columns, oldest first."""
+    query = select(Release).filter_by(project_id=project_id, service=service, **wanted)
+    return list(tx.exec(query.order_by(*NEWEST_FIRST).limit(_MOST_LOADED)))[::-1]
 
 
 def main_environment(releases: Iterable[Release]) -> str:
@@ -48,7 +50,12 @@ class Lineage:
     def __init__(self, tx: Transaction, project_id: int, service: str, environment: str) -> None:
         self.tx, self.project_id = tx, project_id
         self.service, self.environment = service, environment
-        self.releases = of_service(tx, project_id, service, environment)
+        self.releases = self._load()
+
+    def _load(self, **wanted: object) -> list[Release]:
+        return of_service(
+            self.tx, self.project_id, self.service, environment=self.environment, **wanted
+        )
 
     @classmethod
     def around(cls, tx: Transaction, release: Release) -> "Lineage":
@@ -65,12 +72,13 @@ class Lineage:
     ) -> "Lineage":
         """With no environment given, the main one of those that have a release of that name."""
         if not environment:
-            releases = of_service(tx, project_id, service)
-            environment = main_environment([r for r in releases if r.name == name] or releases)
+            named = of_service(tx, project_id, service, name=name) if name else []
+            environment = main_environment(named or of_service(tx, project_id, service))
         return cls(tx, project_id, service, environment)
 
     def get(self, name: str | None) -> Release | None:
-        return next((release for release in self.releases if release.name == name), None)
+        loaded = [release for release in self.releases if release.name == name]
+        return next(iter(loaded or self._load(name=name)), None)
 
     def find(self, name: str | None) -> Release:
         """With no name, the newest."""
@@ -93,7 +101,7 @@ class Lineage:
             runs_from=runs_from,
         )
         bulk.insert_new(self.tx, Release, [release.model_dump(exclude={"id"})])
-        self.releases = of_service(self.tx, self.project_id, self.service, self.environment)
+        self.releases = self._load()
         return self.find(name)
 
     def split(self, release: Release, name: str, at: float) -> Release:
@@ -105,7 +113,7 @@ class Lineage:
 
     def taking(self, version: str) -> Release | None:
         """The release that new runs with that version belong to."""
-        return next((r for r in self.releases if r.version == version and not r.runs_until), None)
+        return next(iter(self._load(version=version, runs_until=None)), None)
 
     def serving(self, until: float = inf, but: Release | None = None) -> Release | None:
         """The release with most of the runs just before that moment."""
@@ -162,8 +170,9 @@ def rollbacks_of(tx: Transaction, release: Release) -> Sequence[Rollback]:
 
 
 def note_first_run(tx: Transaction, release: Release) -> None:
-    first = samples.first_runs(tx, release, 1)
-    release.first_run_at = first[0].started_at if first else None
+    """It never moves later, as it would once old runs are deleted."""
+    for first in samples.first_runs(tx, release, 1):
+        release.first_run_at = min(first.started_at, release.first_run_at or inf)
 
 
 def announce(lineage: Lineage, name: str, components: Mapping[str, str], at: float) -> Release:
@@ -186,9 +195,9 @@ def components_of(release: Release) -> dict[str, str]:
 
 def changes(before: Release, after: Release) -> list[tuple[str, str | None, str | None]]:
     old, new = components_of(before), components_of(after)
-    return [
-        (name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)
-    ]
+    # A model that has not been seen yet is not a model that has changed.
+    names = [name for name in old | new if name != "model" or (name in old and name in new)]
+    return [(n, old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)]
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

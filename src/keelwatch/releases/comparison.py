@@ -113,7 +113,7 @@ def _figures(tx: Transaction, hearing: Hearing) -> Iterator[Figure]:
         before, after = intervals.of_share(finding.baseline), intervals.of_share(finding.candidate)
         yield _figure(finding.measure.name, finding.measure.label, "share", before, after, True)
 
-    settled = settled_part(hearing.sample.in_start_order())
+    settled = settled_part(hearing.sample.in_start_order)
     arms = (hearing.sample.baseline, [run for is_candidate, run in settled if is_candidate])
     old, new = (
         _describe(samples.cells(tx, samples.evenly([r for r in arm if r.outcome], _DESCRIBED_RUNS)))

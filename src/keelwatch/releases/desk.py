@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from pydantic import BaseModel, Field
-from sqlalchemy import and_, func, or_
+from sqlalchemy import and_, or_
 from sqlmodel import col, select
 
 from keelwatch.access import audit
@@ -15,7 +15,7 @@ from keelwatch.api.times import parse_moment
 from keelwatch.evaluation.report import Name
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.releases import catalog, comparison
-from keelwatch.releases.catalog import Lineage
+from keelwatch.releases.catalog import BEGAN_AT, NEWEST_FIRST, Lineage
 from keelwatch.releases.dispatch import Dispatcher
 from keelwatch.releases.evaluations import Evaluations, require_pipeline
 from keelwatch.releases.follow_up import FollowUp
@@ -29,7 +29,6 @@ from keelwatch.runs.state import DEFAULT_ENVIRONMENT
 from keelwatch.store.database import Database
 from keelwatch.store.tables.releases import Release
 
-_BEGAN_AT = func.coalesce(Release.first_run_at, Release.announced_at, Release.runs_from)
 _MAX_COMPONENTS = 64
 _Component = Annotated[str, Field(max_length=512, pattern=r"^[^\x00]*$")]
 
@@ -93,15 +92,15 @@ class Releases:
         if position := wanted.position():
             at, last_id = position
             query = query.where(
-                or_(at > _BEGAN_AT, and_(_BEGAN_AT.in_([at]), col(Release.id) < last_id))
+                or_(at > BEGAN_AT, and_(BEGAN_AT.in_([at]), col(Release.id) < last_id))
             )
         with self._database.read() as tx:
             since, until = wanted.period(tx.now)
             if since is not None:
-                query = query.where(since <= _BEGAN_AT)
+                query = query.where(since <= BEGAN_AT)
             if until is not None:
-                query = query.where(until > _BEGAN_AT)
-            query = query.order_by(_BEGAN_AT.desc(), col(Release.id).desc())
+                query = query.where(until > BEGAN_AT)
+            query = query.order_by(*NEWEST_FIRST)
             rows = tx.exec(query.limit(wanted.limit + 1)).all()
         page, cursor = wanted.cut(rows, lambda release: (release.began_at, release.id))
         return Page(items=[ReleaseView.of(release) for release in page], next=cursor)

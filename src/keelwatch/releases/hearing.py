@@ -47,7 +47,7 @@ class Hearing:
             measures.append(score_measure(score, values))
         had_regressed = candidate.verdict == "regressed" and candidate.baseline == baseline.name
         judgement = judge(
-            sample.in_start_order(), measures, policy.margin, had_regressed=had_regressed
+            sample.in_start_order, measures, policy.margin, had_regressed=had_regressed
         )
         return cls(baseline, candidate, policy, sample, judgement, delay, tx.now)
 

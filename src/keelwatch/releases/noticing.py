@@ -1,9 +1,10 @@
 """Notices releases in the rollups, which costs the write path nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from keelwatch.metrics.buckets import END_OF_TIME
@@ -12,8 +13,17 @@ from keelwatch.metrics.reader import RollupReader, Scope
 from keelwatch.releases import samples
 from keelwatch.releases.catalog import UNVERSIONED, Lineage, note_first_run, of_service
 from keelwatch.store import bulk
-from keelwatch.store.database import Database, Transaction
+from keelwatch.store.database import Database
 from keelwatch.store.tables.releases import Release
+
+# Bounds the work for a service that gives every run a version of its own.
+_MOST_AT_ONCE = 30
+_KNOWN = select(col(Release.service), col(Release.environment), col(Release.version)).where(
+    col(Release.project_id) == bindparam("project"),
+    col(Release.service).in_(bindparam("of", expanding=True)),
+    col(Release.runs_until).is_(None),
+    col(Release.first_run_at).is_not(None),
+)
 
 
 class Version(NamedTuple):
@@ -48,33 +58,34 @@ def notice_service(database: Database, project_id: int, service: str) -> None:
     """For reads, which must not wait for the next tick."""
     with database.read() as tx:
         runs = activity(RollupReader(tx, project_id), "runs", 0, service=service)
-    notice(
-        database, project_id, (version for version in runs if is_in_use(version, runs[version][""]))
-    )
+    notice(database, project_id, {v: c[""] for v, c in runs.items() if is_in_use(v, c[""])})
 
 
-def notice(database: Database, project_id: int, versions: Iterable[Version]) -> None:
+def notice(database: Database, project_id: int, versions: Mapping[Version, Cell]) -> None:
     """Make sure that each of these versions has a release that knows of its runs."""
-    if not (unknown := set(versions)):
+    if not versions:
         return
-    known = select(col(Release.service), col(Release.environment), col(Release.version)).where(
-        Release.project_id == project_id,
-        col(Release.runs_until).is_(None),
-        col(Release.first_run_at).is_not(None),
-    )
+    services = list({version.service for version in versions})
     with database.read() as tx:
-        unknown -= set(map(Version._make, bulk.fetch(tx, known)))
-        unknown = {version for version in unknown if _has_new_runs(tx, project_id, version)}
-    if unknown:
-        with database.write() as tx:
-            for service, environment, version in sorted(unknown):
-                _enter(Lineage(tx, project_id, service, environment), version)
+        known = set(map(Version._make, bulk.fetch(tx, _KNOWN, project=project_id, of=services)))
+    busiest: dict[tuple[str, str], list[Version]] = defaultdict(list)
+    for version in sorted(versions.keys() - known, key=lambda one: -versions[one]["runs"]):
+        busiest[version.service, version.environment].append(version)
+    for place, unknown in busiest.items():
+        with database.read() as tx:
+            lineage = Lineage(tx, project_id, *place)
+            new = [one.version for one in unknown[:_MOST_AT_ONCE] if _has_runs(lineage, one)]
+        if new:
+            with database.write() as tx:
+                lineage = Lineage(tx, project_id, *place)
+                for name in sorted(new):
+                    _enter(lineage, name)
 
 
-def _has_new_runs(tx: Transaction, project_id: int, version: Version) -> bool:
-    lineage = Lineage(tx, project_id, version.service, version.environment)
-    release = lineage.taking(version.version) or Release(project_id=project_id, **version._asdict())
-    return bool(samples.first_runs(tx, release, 1))
+def _has_runs(lineage: Lineage, version: Version) -> bool:
+    """The rollups outlive the runs that they count."""
+    blank = Release(project_id=lineage.project_id, **version._asdict())
+    return bool(samples.first_runs(lineage.tx, lineage.taking(version.version) or blank, 1))
 
 
 def _enter(lineage: Lineage, version: str) -> None:
@@ -86,8 +97,9 @@ def _enter(lineage: Lineage, version: str) -> None:
             if other.version == release.version and other.runs_until == release.runs_from:
                 other.runs_until = release.runs_until
         release.version, release.runs_from, release.runs_until = version, 0.0, None
+        release.first_run_at = None
     note_first_run(lineage.tx, release)
     # What a release consists of is the same wherever it runs.
-    for twin in of_service(lineage.tx, lineage.project_id, lineage.service):
-        if twin.name == name and twin.announced_at and not release.announced_at:
+    for twin in of_service(lineage.tx, lineage.project_id, lineage.service, name=name):
+        if twin.announced_at and not release.announced_at:
             release.components, release.pinned_baseline = twin.components, twin.pinned_baseline

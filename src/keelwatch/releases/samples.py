@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import starmap
 from math import inf
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from msgspec import Struct
 from sqlalchemy import Select, SelectBase, bindparam, func, select
 from sqlmodel import col
 
@@ -43,7 +45,7 @@ _OF_SERVICE = (
 )
 
 
-class SampledRun(NamedTuple):
+class SampledRun(Struct, gc=False):
     started_at: float
     key: int
     ended_at: float | None
@@ -71,17 +73,18 @@ class Sample:
     # Later runs of the candidate would not be read.
     is_full: bool = False
 
+    @cached_property
     def in_start_order(self) -> list[tuple[bool, SampledRun]]:
         """Each run, and whether it is the candidate's. Runs of one instant are interleaved."""
-        placed = []
-        for is_candidate, runs in ((False, self.baseline), (True, self.candidate)):
-            ties = Counter(run.started_at for run in runs)
-            previous, position = inf, 0
-            for run in runs:
-                at = run.started_at
-                previous, position = at, position + 1 if at == previous else 0
-                placed.append((at, (position + 0.5) / ties[at], is_candidate, run))
-        return [(is_candidate, run) for _, _, is_candidate, run in sorted(placed)]
+        runs = [(False, run) for run in self.baseline] + [(True, run) for run in self.candidate]
+        places = _spread_out(self.baseline) + _spread_out(self.candidate)
+        return [runs[n] for n in sorted(range(len(runs)), key=places.__getitem__)]
+
+
+def _spread_out(runs: list[SampledRun]) -> list[tuple[float, float]]:
+    """Each run's start, and how far through the runs of that instant it is."""
+    ties = Counter(run.started_at for run in runs)
+    return [(at, (n + 0.5) / count) for at, count in ties.items() for n in range(count)]
 
 
 def read_sample(
@@ -185,4 +188,4 @@ def _place(release: Release) -> dict[str, Any]:
 
 
 def _runs(rows: list[list[Any]]) -> list[SampledRun]:
-    return sorted(map(SampledRun._make, rows))
+    return list(starmap(SampledRun, sorted(rows)))

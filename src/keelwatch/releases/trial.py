@@ -14,6 +14,8 @@ _LENT_BY_HISTORY = log(16)
 _MOST_MATCHED = 1.5
 # The odds at which the baseline itself is taken to have changed.
 _CHANGED = log(20)
+# To excuse a run of the candidate, the odds of an outage before it must grow by this much.
+_EXCUSE = 4
 # A release has stopped once this many of its runs would have been expected, and none came.
 MISSED_RUNS = 7
 
@@ -123,14 +125,16 @@ class Trial:
 
     def _worse_since(self, start: int) -> float:
         """A candidate that took over during an outage is held to the baseline's level in it."""
-        latest, opening = self._latest_level(), self._candidate[start : start + 2 * MIN_RUNS]
+        # A bad patch that may be chance must not excuse the candidate for ever.
+        latest = self._latest_level(max(_CHANGED, log(_EXCUSE * (len(self._candidate) - start))))
+        opening = self._candidate[start : start + 2 * MIN_RUNS]
         was_over = odds.worse(Count.of(opening), latest) > _CHANGED
         level = Count.of(self._baseline) if was_over else latest
         return odds.worse(level, Count.of(self._candidate[start:]))
 
-    def _latest_level(self) -> Count:
+    def _latest_level(self, certainty: float) -> Count:
         """All baseline runs, or only the latest if the baseline had itself begun to fail."""
-        steady, strongest, latest = Count.of(self._baseline), _CHANGED, _BLOCK
+        steady, strongest, latest = Count.of(self._baseline), certainty, _BLOCK
         while latest < len(self._baseline):
             recent = Count.of(self._baseline[-latest:])
             if (drop := odds.worse(Count.of(self._baseline[:-latest]), recent)) > strongest:

@@ -95,7 +95,8 @@ def _find(
         )
         within = cleared.within(margin)
         if within >= SAFE_AT > worse and measure.trust_until > measure.blame_until:
-            shown = try_on(measure, settled, until=measure.trust_until, unfinished=None)
+            until = measure.trust_until
+            shown = cleared if is_over else try_on(measure, settled, until=until, unfinished=None)
     return Finding(measure, shown.baseline, shown.candidate, worse, within, shown.is_side_by_side)
 
 

@@ -7,6 +7,7 @@ from math import inf
 
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell
+from keelwatch.metrics.figures import completed
 from keelwatch.metrics.reader import RollupReader
 from keelwatch.metrics.stored_windows import REMEMBERED_FOR
 from keelwatch.releases import model_swaps
@@ -22,8 +23,8 @@ _OLD_COUNTS_EVERY = 60.0
 # Once more runs have nothing to add, a release is still judged for this long.
 _WATCHED_AFTER_SETTLING = 3600.0
 _CPU_SECONDS_PER_CHECK = 0.1
-# Past a few runs, a release is judged again once they have grown by a part, or after a pause.
-_FEW_RUNS, _GROWTH, _LONGEST_PAUSE = 300, 1.05, 10.0
+_FEW_RUNS, _GROWTH = 300, 1.05
+_PAUSE, _IDLE_PAUSE = 10.0, 30.0
 _LONGEST_SWAP_PAUSE = 60.0
 
 _Place = tuple[str, str]  # service, environment
@@ -33,10 +34,10 @@ _Place = tuple[str, str]  # service, environment
 class _Memory:
     """What was seen of a version when it was last looked at. Losing it only costs a look."""
 
-    counts: object = None
-    runs: float = 0.0
+    runs: Cell = field(default_factory=Cell)
     judged_at: float = -inf
-    revisit_at: float = inf
+    has_open_cases: bool = False
+    awaits_time: bool = False
     model: str | None = None
     other_calls: float = 0.0
     examine_at: float = 0.0
@@ -84,12 +85,11 @@ class ReleaseWatch:
         for version in sorted(changed, key=lambda one: project.versions[one].judged_at):
             by_place[version.service, version.environment].append(version)
         for place, versions in by_place.items():
-            has_open_cases, awaits_time = self._judge(project_id, *place)
+            outlook = self._judge(project_id, *place)
             for version in versions:
-                memory, cell = project.versions[version], changed[version]
-                memory.counts = (cell.counts, cell.latest)
-                memory.runs, memory.judged_at = cell["runs"] if has_open_cases else inf, now
-                memory.revisit_at = now + 3 * _LONGEST_PAUSE if awaits_time else inf
+                memory = project.versions[version]
+                memory.runs, memory.judged_at = changed[version], now
+                memory.has_open_cases, memory.awaits_time = outlook
             if time.thread_time() >= deadline:
                 return
 
@@ -151,13 +151,17 @@ def _calls_of_others(models: dict[str, Cell], main: str | None) -> float:
     return sum(cell["calls"] for name, cell in models.items() if name and name != main)
 
 
-def _is_due(memory: _Memory, cell: Cell, now: float) -> bool:
-    if memory.counts == (cell.counts, cell.latest):
-        return now >= memory.revisit_at
-    is_idle = memory.runs == inf
-    if not is_idle and (cell["runs"] <= _FEW_RUNS or cell["runs"] >= memory.runs * _GROWTH):
-        return True
-    return now - memory.judged_at >= _LONGEST_PAUSE
+def _is_due(memory: _Memory, runs: Cell, now: float) -> bool:
+    """At once for a failure that could tip a verdict. Other news can wait a little."""
+    before, waited = memory.runs, now - memory.judged_at
+    if runs == before:
+        return memory.awaits_time and waited >= _IDLE_PAUSE
+    is_young = before["runs"] <= _FEW_RUNS
+    if not memory.has_open_cases:
+        return waited >= (_PAUSE if is_young else _IDLE_PAUSE)
+    has_failed = runs["ended"] - completed(runs) > before["ended"] - completed(before)
+    has_grown = runs["runs"] >= before["runs"] * _GROWTH
+    return waited >= _PAUSE or (has_failed and (is_young or has_grown))
 
 
 def _is_open(release: Release, now: float) -> bool:
@@ -166,10 +170,10 @@ def _is_open(release: Release, now: float) -> bool:
 
 def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing | None:
     tx = lineage.tx
-    note_first_run(tx, release)
     is_dealt_with = release.traffic_moved_at or (release.regressed_at and rollbacks_of(tx, release))
     if release.first_run_at is None or is_dealt_with:
         return None
+    note_first_run(tx, release)
     if (baseline := lineage.baseline_of(release, policy.baseline)) is None:
         release.baseline = release.verdict = release.finding = release.regressed_at = None
         return None
