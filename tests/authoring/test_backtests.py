@@ -70,7 +70,7 @@ def test_it_counts_pages_wrong_kills_and_savings(watch, monkeypatch, most_inline
         "b", "completed", START - 8900
     )
     history += spending_loop("c", "failed", START - 900) + timed_calls(
-        20, 15_000, "slow", time=START - 5000
+        20, 15_000, "slow", time=START - 5000, service="other"
     )
     watch.send(history, origin="imported")
 

@@ -1,9 +1,13 @@
 """Backtests over a project's stored history."""
 
+import gc
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
@@ -12,7 +16,7 @@ from pydantic import Field
 from keelwatch.api.errors import ConflictError, RequestError
 from keelwatch.api.queries import Filters
 from keelwatch.authoring.replay import Replay
-from keelwatch.authoring.report import Backtest, backtest
+from keelwatch.authoring.report import Backtest, backtest, combine
 from keelwatch.authoring.stored_runs import Selection, extent, stored_runs
 from keelwatch.rules import yaml_file
 from keelwatch.rules.actions import KILL
@@ -23,8 +27,9 @@ from keelwatch.store.database import Database
 
 DEFAULT_PERIOD = 7 * 86400.0
 TRIAL_RULE = "trial"
-# More runs than this are replayed in a process of their own, so that ingest keeps its GIL.
+# More runs than this are replayed in processes of their own, so that ingest keeps its GIL.
 _MOST_RUNS_INLINE = 300
+_PROCESSES = min(4, os.cpu_count() or 1)
 _AT_ONCE = 2
 
 
@@ -56,16 +61,21 @@ class Backtests:
             project_id, since, until or now + 60, wanted.service, wanted.environment
         )
         runs, first = extent(self._database, selection)
-        job = (document, selection, first or since, min(until or now, now), wanted.page_at)
-        if runs <= _MOST_RUNS_INLINE:
-            return _run(self._database, *job)
+        job = partial(
+            _run, self._database, document, first or since, min(until or now, now), wanted.page_at
+        )
+        if sum(runs.values()) <= _MOST_RUNS_INLINE:
+            return job(selection)
         if not self._turns.acquire(blocking=False):
             raise ConflictError(
                 f"{_AT_ONCE} backtests are running already. Try again when one has ended"
             )
         try:
-            with ProcessPoolExecutor(1, get_context("spawn")) as worker:
-                return worker.submit(_run, self._database, *job).result()
+            parts = [replace(selection, among=services) for services in _shared_out(runs)]
+            with ProcessPoolExecutor(
+                len(parts), get_context("spawn"), _yield_to_the_server
+            ) as workers:
+                return combine(list(workers.map(job, parts)))
         finally:
             self._turns.release()
 
@@ -95,13 +105,28 @@ def _load(document: dict[str, Any]) -> Rulebook:
         raise RequestError("; ".join(problem.message for problem in error.problems)) from None
 
 
+def _shared_out(runs: dict[str, int]) -> list[tuple[str, ...]]:
+    """No rule looks across services, so each process can take some, of about equal weight."""
+    parts: list[dict[str, int]] = [{} for _ in range(min(_PROCESSES, len(runs)))]
+    for service in sorted(runs, key=lambda name: -runs[name]):
+        min(parts, key=lambda part: sum(part.values()))[service] = runs[service]
+    return [tuple(part) for part in parts]
+
+
+def _yield_to_the_server() -> None:
+    if hasattr(os, "nice"):
+        os.nice(10)
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def _run(
     database: Database,
     document: dict[str, Any],
-    selection: Selection,
     start: float,
     end: float,
     page_at: SeverityName,
+    selection: Selection,
 ) -> Backtest:
     rulebook = _load(document)
     runs = stored_runs(database, selection, with_content=rulebook.tool_policy.reads_arguments)

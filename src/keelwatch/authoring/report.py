@@ -1,8 +1,10 @@
 """What rules would have done over a replayed period."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -110,6 +112,26 @@ def backtest(replay: Replay, runs: Iterable[PastRun], page_at: SeverityName) -> 
     }
     totals = {"runs": replay.runs, "events": replay.events, "rules": list(results.values())}
     return Backtest.model_validate(dict(kills) | period | totals)
+
+
+def combine(parts: Sequence[Backtest]) -> Backtest:
+    """One result from those of different services over the same period."""
+    rules = [
+        RuleResult(rule=alike[0].rule, **_added_up(alike))
+        for alike in zip(*(part.rules for part in parts), strict=True)
+    ]
+    return parts[0].model_copy(update=_added_up(parts) | {"rules": rules})
+
+
+def _added_up(parts: Sequence[Kills]) -> dict[str, Any]:
+    sums: dict[str, Any] = {}
+    for name, first in parts[0]:
+        values = [getattr(part, name) for part in parts]
+        if isinstance(first, int) or name == "cost_saved_usd":
+            sums[name] = round(sum(values), 9)
+        elif name in ("examples", "wrongly_killed"):
+            sums[name] = list(chain(*values))[:_EXAMPLES]
+    return sums
 
 
 def _count_run(results: dict[str, RuleResult], kills: Kills, replayed: Replayed) -> None:

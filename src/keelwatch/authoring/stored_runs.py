@@ -31,6 +31,7 @@ class Selection:
     until: float
     service: str | None = None
     environment: str | None = None
+    among: tuple[str, ...] = ()  # Of these services only.
 
     def of(self, *columns: Any) -> Select[*tuple[Any, ...]]:
         query = select(*columns).where(
@@ -41,18 +42,19 @@ class Selection:
         )
         if self.service:
             query = query.where(col(RunRow.service) == self.service)
+        if self.among:
+            query = query.where(col(RunRow.service).in_(self.among))
         if self.environment:
             query = query.where(col(RunRow.environment) == self.environment)
         return query
 
 
-def extent(database: Database, selection: Selection) -> tuple[int, float | None]:
-    """How many runs there are, and when the first began."""
+def extent(database: Database, selection: Selection) -> tuple[dict[str, int], float | None]:
+    """How many runs each service has, and when the first of all began."""
+    query = selection.of(RunRow.service, func.count(), func.min(RunRow.started_at))
     with database.read() as tx:
-        runs, first = (
-            tx.connection().execute(selection.of(func.count(), func.min(RunRow.started_at))).one()
-        )
-    return runs, first
+        rows = tx.connection().execute(query.group_by(col(RunRow.service))).all()
+    return {service: runs for service, runs, _ in rows}, min((row[2] for row in rows), default=None)
 
 
 def stored_runs(
