@@ -11,8 +11,10 @@ from keelwatch import CallBlocked, RunKilled
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError
 from keelwatch.cli import app
+from keelwatch.incidents import directives
+from keelwatch.rules.orders import Orders, Standing
 from keelwatch.store.tables.incidents import Incident
-from tests.support.agents import calls_until_killed, eventually
+from tests.support.agents import calls_until_killed, eventually, offline, rehearse
 from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, call, loop, timed_calls
 
@@ -242,3 +244,16 @@ def test_another_project_neither_sees_nor_touches_these_orders(watch):
     assert watch.every("/v1/holds") == watch.every("/v1/actions") == []
     for path in ("runs/r/kill", f"holds/{hold['id']}/lift", "incidents/1/kill"):
         assert watch.http.post(f"/v1/{path}").status_code == 404
+
+
+def test_a_standing_order_about_a_release_reaches_only_its_runs():
+    incident = Incident(subject="2.0+gpt-5", condition="release_regressed")
+    assert directives.tool_of(incident) is None
+    switch = Standing("1", "switch_model", "rule", "why", "small", release=incident.subject)
+    models = []
+    with rehearse() as rehearsal:
+        rehearsal.take_orders(Orders(standing=[switch]), None)
+        for release in ("2.0", "2.0.1"):
+            with offline(release=release).run(model="large") as run:
+                models.append(run.model)
+    assert models == ["small", "large"]

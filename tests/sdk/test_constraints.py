@@ -206,6 +206,7 @@ def test_the_servers_whole_file_will_do_without_its_variables(tmp_path, monkeypa
             "constraints:\n  c:\n    deny: ${BANNED}",
             "3:11: the agent needs the environment variable BANNED",
         ),
+        ("\n", "the file is empty"),
         ("constraints:\n  c:\n    tool: x", "constrains nothing"),
         ("constraints:\n  c:\n    same: id\n    deny: x", "Name its tool under 'after'"),
         (

@@ -12,7 +12,8 @@ from tests.support.client import ADMIN_TOKEN
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def test_the_refund_agent_shows_each_action(capsys):
+def test_the_refund_agent_shows_each_action(capsys, caplog):
+    caplog.set_level("ERROR", "keelwatch")  # As the example does, but undone afterwards.
     with Rehearsal() as rehearsal:
         runpy.run_path(str(EXAMPLES / "refund_agent.py"), run_name="__main__")
     endings = [event["status"] for event in rehearsal.events("run_finished")]

@@ -7,14 +7,13 @@ from urllib.parse import quote
 import typer
 
 from keelwatch.cli.api import Api
-from keelwatch.cli.output import AsJson, fail, printable, show, table
+from keelwatch.cli.listing import Columns, Environment, Service, tabulate, when
+from keelwatch.cli.output import AsJson, fail, printable, show
 
 app = typer.Typer(no_args_is_help=True, help="Kill, pause and approve runs; suspend actions.")
 
 RunId = Annotated[str, typer.Argument(help="The run's id.")]
 Reason = Annotated[str | None, typer.Option(help="Why. It is recorded, and agents are told.")]
-Service = Annotated[str | None, typer.Option(help="Only this service.")]
-Environment = Annotated[str | None, typer.Option(help="Only this environment.")]
 RuleName = Annotated[str | None, typer.Option(help="Only this rule.")]
 Duration = Annotated[str | None, typer.Option("--for", help="Such as 30m. Default: until resumed.")]
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for the agent to confirm.")]
@@ -61,8 +60,14 @@ def approvals(
 ) -> None:
     """List the runs that wait for a decision."""
     items = list(Api().items("/v1/approvals", service=service, environment=environment))
-    columns = {"RUN": "run_id", "SERVICE": "service", "RULE": "rule", "SINCE": "asked_at"}
-    _list(items, columns | {"QUESTION": "question"}, "No run waits for approval.", as_json)
+    columns: Columns = {
+        "Run": "run_id",
+        "Service": "service",
+        "Rule": "rule",
+        "Since (UTC)": when("asked_at"),
+        "Question": "question",
+    }
+    _list(items, columns, "No run waits for approval.", as_json)
 
 
 @app.command()
@@ -138,8 +143,11 @@ def resume(
 @app.command()
 def holds(as_json: AsJson = False) -> None:
     """List the pauses and suspensions in force."""
-    fields = ("id", "kind", "rule", "service", "environment", "until", "placed_by", "reason")
-    columns = {field.upper().replace("_", " "): field for field in fields}
+    fields = ("id", "kind", "rule", "service", "environment", "placed_by", "reason")
+    columns: Columns = {
+        **{field.capitalize().replace("_", " "): field for field in fields},
+        "Until (UTC)": when("until"),
+    }
     _list(list(Api().items("/v1/holds")), columns, "Nothing is paused or suspended.", as_json)
 
 
@@ -154,10 +162,12 @@ def report(
     items = Api().get("/v1/actions", service=service, environment=environment, since=since)["items"]
     fields = "rule action runs applied failed declined undeliverable pending ended completed"
     _list(
-        items, {field.upper(): field for field in fields.split()}, "No action was taken.", as_json
+        items,
+        {field.capitalize(): field for field in fields.split()},
+        "No action was taken.",
+        as_json,
     )
 
 
-def _list(items: list[Any], columns: dict[str, str], if_none: str, as_json: bool) -> None:
-    rows = ([item[field] for field in columns.values()] for item in items)
-    show(items, table(list(columns), rows) if items else if_none, as_json=as_json)
+def _list(items: list[Any], columns: Columns, if_none: str, as_json: bool) -> None:
+    show(items, tabulate(columns, items) if items else if_none, as_json=as_json)

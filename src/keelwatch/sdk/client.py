@@ -233,16 +233,11 @@ class Client:
         return tool
 
     async def step(
-        self,
-        flow: Flow,
-        tool: Tool,
-        args: dict[str, Any],
-        work: Callable[[], Any],
-        no_failure: tuple[type[BaseException], ...] = (),
+        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
         """One guarded call, for the decorator and the adapters."""
         if run := current_run():
-            return await run.steps.take(flow, tool, args, work, no_failure)
+            return await run.steps.take(flow, tool, args, work)
         return await self._step_outside_a_run(flow, tool, args, work)
 
     async def _step_outside_a_run(

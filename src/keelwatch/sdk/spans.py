@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -24,24 +25,29 @@ def keep_spans_from_counting(current_run: Callable[[], object], provider: Any = 
 
     if sdk := sys.modules.get("opentelemetry.sdk.trace"):
         provider = provider or sys.modules["opentelemetry.trace"].get_tracer_provider()
-        _add(provider, "add_span_processor", sdk.SpanProcessor, on_start)
+        if _is_new(provider, "add_span_processor"):
+            provider.add_span_processor(_processor(sdk.SpanProcessor, on_start))
     for package in ("logs", "_logs"):  # Its name before OpenTelemetry 1.46.
         sdk, api = (sys.modules.get(f"opentelemetry.{part}{package}") for part in ("sdk.", ""))
-        if sdk and api:
-            _add(
-                api.get_logger_provider(),
-                "add_log_record_processor",
-                sdk.LogRecordProcessor,
-                on_emit,
-            )
-            break
+        if sdk and api and _is_new(logs := api.get_logger_provider(), "add_log_record_processor"):
+            # Exporting processors copy a record as they get it, and no public call puts ours first.
+            with suppress(AttributeError):
+                chain = logs._multi_log_record_processor
+                marker = _processor(sdk.LogRecordProcessor, on_emit)
+                chain._log_record_processors = (marker, *chain._log_record_processors)
 
 
-def _add(provider: Any, adder: str, kind: type, hook: Callable[..., None]) -> None:
-    if hasattr(provider, adder) and provider not in _marked_providers:
-        _marked_providers.add(provider)
-        methods = {hook.__name__: hook, "shutdown": _at_once, "force_flush": _at_once}
-        getattr(provider, adder)(type("KeelwatchMarker", (kind,), methods)())
+def _is_new(provider: Any, adder: str) -> bool:
+    """False too for the stand-in that OpenTelemetry gives until a provider is set."""
+    if not hasattr(provider, adder) or provider in _marked_providers:
+        return False
+    _marked_providers.add(provider)
+    return True
+
+
+def _processor(kind: type, hook: Callable[..., None]) -> Any:
+    methods = {hook.__name__: hook, "shutdown": _at_once, "force_flush": _at_once}
+    return type("KeelwatchMarker", (kind,), methods)()
 
 
 def _at_once(*_: object, **__: object) -> bool:

@@ -33,14 +33,8 @@ class Steps:
     requires_constraints: bool
 
     async def take(
-        self,
-        flow: Flow,
-        tool: Tool,
-        args: dict[str, Any],
-        work: Callable[[], Any],
-        no_failure: tuple[type[BaseException], ...] = (),
+        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
-        """`no_failure` are the exceptions with which a framework steers itself."""
         pilot, call, args_json = self.pilot, Call(tool.name, args), as_json(args)
         if pilot.link.orders.standing:
             pilot.take_standing(tool.name)
@@ -50,10 +44,8 @@ class Steps:
         retry = 0
         while True:
             try:
-                await self._attempt(
-                    flow, tool, call, number, args_json, work, allowed_by, no_failure
-                )
-            except no_failure:
+                await self._attempt(flow, tool, call, number, args_json, work, allowed_by)
+            except tool.no_failure:
                 raise
             except Exception as error:
                 is_final = retry >= self.backoff.retries or isinstance(error, CallBlocked)
@@ -157,7 +149,6 @@ class Steps:
         args_json: Any,
         work: Callable[[], Any],
         allowed_by: str | None,
-        no_failure: tuple[type[BaseException], ...],
     ) -> None:
         pilot = self.pilot
         if pilot.link.intercept and (stand_in := pilot.link.intercept(call)):
@@ -173,7 +164,7 @@ class Steps:
             except OutOfTimeError as late:
                 entry.straggler = late.job
                 raise self._timed_out(tool) from None
-        except no_failure:
+        except tool.no_failure:
             entry.happened, result_json = True, as_json(f"<handed over at step {number}>")
             raise
         except BaseException as error:

@@ -33,6 +33,8 @@ class Tool:
     compensate: Callable[[Call], object] | None = None
     timeout: float | None = None
     server: str | None = None
+    # The exceptions with which a framework steers itself.
+    no_failure: tuple[type[BaseException], ...] = ()
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout < 10**6:

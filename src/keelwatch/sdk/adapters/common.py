@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -39,8 +39,10 @@ async def guarded_call(
         with passing_over(name):
             return await work()
 
-    tool = client.tools.get(name) or Tool(as_name(name) or "unnamed")
-    return await client.step(flow, tool, args, call_async if flow is AWAITING else call, no_failure)
+    tool = replace(
+        client.tools.get(name) or Tool(as_name(name) or "unnamed"), no_failure=no_failure
+    )
+    return await client.step(flow, tool, args, call_async if flow is AWAITING else call)
 
 
 @dataclass
