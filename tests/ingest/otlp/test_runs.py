@@ -157,6 +157,14 @@ SCENARIOS = {
         ],
         {"unknown_tool_calls": 1, "model_errors": 1},
     ),
+    **{
+        words: ([chat(1, attributes=after_refusal(words))], {"unknown_tool_calls": 1})
+        for words in (
+            "Error: cancel is not a valid tool, try one of [lookup].",
+            "AI_NoSuchToolError: Model tried to call unavailable tool 'cancel'.",
+            'Error: Requested function "cancel" not found.',
+        )
+    },
     "a result that only quotes a refusal": (
         [chat(1, attributes=after_refusal("Error: grep is not a valid tool"))],
         {"unknown_tool_calls": 0},

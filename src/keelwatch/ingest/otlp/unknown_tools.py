@@ -17,6 +17,7 @@ _IN_AN_ERROR = re.compile(
 # These frameworks make no span for such a call. Each phrase is the start of a JSON string.
 _IN_A_REPLY = re.compile(
     rf"\"(?:Unknown tool name: '{_NAME}|Error: {_NAME} is not a valid tool"
+    rf"|Error: Requested function \\\"{_NAME}\\\" not found"
     rf"|(?:AI_NoSuchToolError: )?Model tried to call unavailable tool '{_NAME})"
 )
 
