@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from keelwatch.cli.api import Api
 from keelwatch.cli.output import OutputFile, fail
 from keelwatch.cli.releases import CANNOT_TELL
+from keelwatch.cli.transfer import events_path
 
 if TYPE_CHECKING:
     from keelwatch.evaluation.model import Model
@@ -165,9 +165,7 @@ def _from_runs(wanted: dict[str, Any], count: int | None) -> list["Scenario"]:
         api.get(f"/v1/incidents/{wanted['incident']}")
 
     def read(run: dict[str, Any]) -> "Scenario | None":
-        # A dot is escaped too, or a run named ".." would be read as a part of the path.
-        name = quote(run["run_id"], safe="").replace(".", "%2E")
-        return scenario_of(run, api.items(f"/v1/runs/{name}/events"))
+        return scenario_of(run, api.items(events_path(run["run_id"])))
 
     runs = list(api.items("/v1/runs", most=_MOST_RUNS_READ, **wanted))
     if wanted["incident"] is None:

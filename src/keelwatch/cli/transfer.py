@@ -111,12 +111,15 @@ def export(
     typer.echo(f"Exported {_many(len(run_ids), 'run')}.", err=True)
 
 
+def events_path(run_id: str) -> str:
+    # A dot is escaped too, or a run named ".." would be read as a part of the path.
+    return f"/v1/runs/{quote(run_id, safe='').replace('.', '%2E')}/events"
+
+
 def _lines_of(api: Api, run_id: str, content: bool) -> Iterator[bytes]:
     import msgspec
 
-    # A dot is escaped too, or a run named ".." would be read as a part of the path.
-    path = f"/v1/runs/{quote(run_id, safe='').replace('.', '%2E')}/events"
-    for event in api.items(path, content=content, digests=True):
+    for event in api.items(events_path(run_id), content=content, digests=True):
         yield msgspec.json.encode(event) + b"\n"
 
 
