@@ -28,59 +28,67 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
 
 
-@pytest.mark.parametrize("strips", [True, False], ids=["stripped", "kept"])
-def test_on_call_answers_a_page_from_a_phone_behind_a_sub_path(start, receiver, visitor, strips):
-    with Proxy(strips=strips) as proxy:
-        server = start(THREE_RULES + receiver.as_channel(), public_url=proxy.url)
-        proxy.target, run_id = server.url, "tickets/7 ü?#%2F"
-        server.send(loop(run_id))
-        server.deliver()
-        engineer = visitor(proxy.url, **PHONE)
-        page = engineer.open(receiver.requests[0].body["data"]["url"], server.token("operator"))
-
-        expect(page.locator(".lead")).to_contain_text("lookup ×7")
-        expect(page.get_by_text("Fires at > 5")).to_be_visible()
-        press(page, "Acknowledge")
-        expect(page.locator(".headline")).to_contain_text("Acknowledged by a operator")
-        page.get_by_label("Note").fill("Looking into it")
-        page.keyboard.press("Enter")
-        expect(page.locator(".timeline")).to_contain_text("Looking into it")
-        page.locator("summary", has_text="Assign").click()
-        press(page, "Save")
-        expect(page.locator(".headline")).to_contain_text("assigned to a operator")
-        page.locator("summary", has_text="Silence").click()
-        page.get_by_label("Reason").fill("Known")
-        press(page, "Start the silence")
-        expect(page.get_by_role("status")).to_contain_text("Silenced until 2030-01-01 13:00 UTC")
-        server.tick()
-        engineer.refresh()
-        expect(page.locator(".notice")).to_contain_text("held back by a silence")
-        assert fits(page)
-
-        page.get_by_role("link", name=run_id).click()
-        expect(page.get_by_text("Repeats step 1")).to_have_count(6)
-        page.reload()
-        expect(page.locator("h1")).to_have_text(run_id)
-        assert fits(page)
-        press(page, "Kill this run")
-        confirm(page, "Cancel")
-        assert len(server.send([event("heartbeat", run_id)])["directives"]) == 1
-        press(page, "Kill this run")
-        confirm(page, "Kill this run")
-        expect(page.locator(".waterfall")).to_contain_text("killed by a operator")
-
-        page.go_back()
-        press(page, "Resolve")
-        expect(page.locator(".headline")).to_contain_text("Resolved by a operator")
-        assert server.incidents()[0]["status"] == "resolved"
-        press(page, "Sign out")
-        expect(page).to_have_url(f"{proxy.url}/ui/sign-in")
+@pytest.fixture
+def proxy(request):
+    with Proxy(strips=request.param == "stripped") as running:
+        yield running
 
 
-def test_a_team_lead_checks_a_figure_against_its_runs(server, visitor):
+@pytest.mark.parametrize("proxy", ["stripped"], indirect=True)
+def test_on_call_answers_a_page_from_a_phone(start, receiver, visitor, proxy):
+    server = start(THREE_RULES + receiver.as_channel(), public_url=proxy.url)
+    proxy.target, run_id = server.url, "tickets/7 ü?#%2F"
+    server.send(loop(run_id))
+    server.deliver()
+    engineer = visitor(proxy.url, **PHONE)
+    page = engineer.open(receiver.requests[0].body["data"]["url"], server.token("operator"))
+
+    expect(page.locator(".lead")).to_contain_text("lookup ×7")
+    expect(page.get_by_text("Fires at > 5")).to_be_visible()
+    press(page, "Acknowledge")
+    expect(page.locator(".headline")).to_contain_text("Acknowledged by a operator")
+    page.get_by_label("Note").fill("Looking into it")
+    page.keyboard.press("Enter")
+    expect(page.locator(".timeline")).to_contain_text("Looking into it")
+    page.locator("summary", has_text="Assign").click()
+    press(page, "Save")
+    expect(page.locator(".headline")).to_contain_text("assigned to a operator")
+    page.locator("summary", has_text="Silence").click()
+    page.get_by_label("Reason").fill("Known")
+    press(page, "Start the silence")
+    expect(page.get_by_role("status")).to_contain_text("Silenced until 2030-01-01 13:00 UTC")
+    server.tick()
+    engineer.refresh()
+    expect(page.locator(".notice")).to_contain_text("held back by a silence")
+    assert fits(page)
+
+    page.get_by_role("link", name=run_id).click()
+    expect(page.get_by_text("Repeats step 1")).to_have_count(6)
+    page.reload()
+    expect(page.locator("h1")).to_have_text(run_id)
+    assert fits(page)
+    press(page, "Kill this run")
+    confirm(page, "Cancel")
+    assert len(server.send([event("heartbeat", run_id)])["directives"]) == 1
+    press(page, "Kill this run")
+    confirm(page, "Kill this run")
+    expect(page.locator(".waterfall")).to_contain_text("killed by a operator")
+
+    page.go_back()
+    press(page, "Resolve")
+    expect(page.locator(".headline")).to_contain_text("Resolved by a operator")
+    assert server.incidents()[0]["status"] == "resolved"
+    press(page, "Sign out")
+    expect(page).to_have_url(f"{proxy.url}/ui/sign-in")
+
+
+@pytest.mark.parametrize("proxy", ["kept"], indirect=True)
+def test_a_team_lead_checks_a_figure_against_its_runs(start, visitor, proxy):
+    server = start(public_url=proxy.url)
+    proxy.target = server.url
     server.send(mixed_runs(server.now))
     summary = server.summary(since="7d", service="support")
-    page = visitor(server.url, timezone_id="Asia/Seoul").open("?since=7d", server.token("viewer"))
+    page = visitor(proxy.url, timezone_id="Asia/Seoul").open("?since=7d", server.token("viewer"))
 
     page.get_by_label("Service", exact=True).select_option("support")
     recovery = page.get_by_role("region", name="Recovery")
@@ -203,7 +211,7 @@ def test_a_lost_connection_shows_as_stale_and_an_ended_session_as_sign_in(server
     expect(page.get_by_role("alert")).to_contain_text("stale: it is from 12:00:00 UTC")
     server.send([finished()])
     page.unroute("**/_dash-update-component*")
-    page.clock.run_for(8000)
+    page.clock.run_for(24_000)
     expect(page.locator(".headline")).to_contain_text("Completed")
     expect(page.get_by_role("alert")).to_have_count(0)
 

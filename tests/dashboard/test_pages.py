@@ -1,7 +1,7 @@
 import pytest
 
 from keelwatch.dashboard.actions import _ACTIONS
-from tests.support.board import Part, act, page, view
+from tests.support.board import Part, act, page
 from tests.support.events import (
     THREE_RULES,
     call,
@@ -58,7 +58,7 @@ def test_odd_periods_and_parameters_break_no_page(server):
     ]
     for url in LISTS:
         for query in odd:
-            assert view(server, f"{url.partition('?')[0]}?{query}")["title"]
+            assert page(server, f"{url.partition('?')[0]}?{query}").one("main").text
 
 
 def test_filters_follow_the_reader_from_page_to_page(server):
@@ -208,3 +208,13 @@ def test_settings_test_channels_and_manage_silences_and_tokens(watch, receiver):
 def test_a_declared_incident_opens_its_page(server):
     outcome = act(server, "declare_incident", title="Refunds are paid twice", service="refund")
     assert page(server, outcome["go_to"]).one("h1").text == "Refunds are paid twice"
+
+
+def test_a_first_release_leads_to_its_runs(server):
+    server.send(
+        [finished("old", time=server.now - 40 * 86400, release="v1"), finished("new", release="v2")]
+    )
+    server.advance(5)
+    first = page(server, page(server, "releases?service=refund").link("v1"))
+    assert "roll_back" not in first.actions
+    assert [row["Run"].text for row in page(server, first.link("Its runs")).rows] == ["old"]

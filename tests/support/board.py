@@ -17,7 +17,9 @@ def callback(http, output, given, value, **options):
 
 def view(server, url="", token=None):
     request = {"url": url.partition("/ui/")[2] if url.startswith("/") else url}
-    return callback(server.http, "view", "request", request, headers=_as(token))
+    shown = callback(server.http, "view", "request", request, headers=_as(token))
+    assert "failed to draw" not in str(shown), url
+    return shown
 
 
 def page(server, url="", token=None):

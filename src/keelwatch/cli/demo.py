@@ -59,6 +59,8 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
             )
             show.start(address, token)
 
+        # The SDK logs under this very name, and would complain as the server shuts down.
+        logging.getLogger("keelwatch").addFilter(lambda record: False)
         try:
             hosting.run(server, listener, on_ready=begin)
         finally:
@@ -71,5 +73,3 @@ def _keep_to(folder: str) -> None:
         if name.upper().startswith("KEELWATCH_") or name.upper().endswith("_PROXY"):
             del os.environ[name]
     os.environ["XDG_CACHE_HOME"] = folder
-    # The fleet would otherwise complain that the server has gone when the demo stops.
-    logging.getLogger("keelwatch").addFilter(lambda record: False)

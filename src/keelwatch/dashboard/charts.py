@@ -15,6 +15,7 @@ Trace = dict[str, Any]
 
 SERIES_COLOURS = tuple(f"var(--series-{number})" for number in range(1, 6))
 DASHES = ("solid", "solid", "dash", "dot", "dashdot")
+_FEW = 6  # Below this, Plotly would put ticks between whole numbers.
 _UNITS = {
     "ratio": {"tickformat": ".0%", "hoverformat": ".1%"},
     "duration": {"tickformat": ".3~s", "hoverformat": ".3~s", "ticksuffix": "s"},
@@ -105,6 +106,7 @@ def chart(
         "yaxis": axis
         | {"rangemode": "tozero", "fixedrange": True, "nticks": 6, "ticklabelstandoff": 6}
         | _UNITS[unit]
+        | ({"dtick": 1} if unit == "count" and _tallest(traces) < _FEW else {})
         | (y_axis or {}),
         "shapes": [_rule(marker) for marker in marked if marker.kind == "release"],
         "annotations": [_flag(marker) for marker in marked],
@@ -134,6 +136,11 @@ _TIME = {
         {"dtickrange": [86_399_999, None], "value": "%-d %b"},
     ],
 }
+
+
+def _tallest(traces: list[Trace]) -> float:
+    stacks = zip(*(trace["y"] for trace in traces), strict=True)
+    return max((sum(filter(None, stack)) for stack in stacks), default=0)
 
 
 def _plain(text: str) -> str:

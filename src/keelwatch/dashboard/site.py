@@ -1,5 +1,6 @@
 """Which page a URL leads to, and what the browser is sent for it."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,9 @@ from keelwatch.dashboard.pages import (
 from keelwatch.dashboard.visit import Screen, Visit
 from keelwatch.dashboard.widgets import empty, link
 from keelwatch.dashboard.words import capitalised
+from keelwatch.store.database import StoreUnavailableError
+
+log = logging.getLogger(__name__)
 
 Page = Callable[[Visit], Screen]
 
@@ -42,6 +46,7 @@ _DETAIL_PAGES: dict[str, Page] = {
 # A long period hardly moves, and costs more to add up.
 _REFRESH_SECONDS = {3600: 5, 86400: 10}
 _SLOWEST_REFRESH = 30
+_OUR_FAULT = "Keelwatch failed to draw this page. The cause is in the server's log"
 
 
 def view(visit: Visit) -> dict[str, Any]:
@@ -50,6 +55,11 @@ def view(visit: Visit) -> dict[str, Any]:
         refresh = screen.refresh or _refresh(visit)
     except RequestError as error:
         screen, refresh = _refusal(visit, error), _SLOWEST_REFRESH
+    except StoreUnavailableError:
+        raise  # The browser keeps what it has, and marks it as stale.
+    except Exception:
+        log.exception("the board could not draw a page")
+        screen, refresh = _refusal(visit, RequestError(_OUR_FAULT)), _SLOWEST_REFRESH
     return {
         "title": f"{screen.title} · Keelwatch",
         "refresh": refresh,

@@ -24,6 +24,8 @@ class Period:
     start: int
     end: int
     now: float
+    # Merging sketches is most of the work, so it is left out where no percentile is needed.
+    has_sketches: bool = True
     _read: dict[Series, list[Reading]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -39,7 +41,10 @@ class Period:
     def before(self) -> Self:
         """The period of the same length that ends where this one starts."""
         start, _ = buckets.align(max(0, 2 * self.start - self.last), None, self.now)
-        return replace(self, start=min(start, self.start), end=self.start)
+        return replace(self.counts_only(), start=min(start, self.start), end=self.start)
+
+    def counts_only(self) -> Self:
+        return replace(self, has_sketches=False)
 
     def readings(self, series: Series) -> list[Reading]:
         if series not in self._read:
@@ -47,12 +52,12 @@ class Period:
         return self._read[series]
 
     def total(self, series: Series) -> Cell:
-        return total(reading.cell for reading in self.readings(series))
+        return total(map(self._cell, self.readings(series)))
 
     def by_service_and(self, series: Series, other: str) -> dict[tuple[str, str], Cell]:
         groups: dict[tuple[str, str], Cell] = defaultdict(Cell)
         for reading in self.readings(series):
-            groups[reading.service, getattr(reading, other)].add(reading.cell)
+            groups[reading.service, getattr(reading, other)].add(self._cell(reading))
         return {key: groups[key] for key in sorted(groups) if not groups[key].is_empty}
 
     @cached_property
@@ -76,8 +81,11 @@ class Period:
     def per_step(self, stepped: Iterable[Reading]) -> list[Cell]:
         cells: dict[int, Cell] = defaultdict(Cell)
         for reading in stepped:
-            cells[reading.bucket].add(reading.cell)
+            cells[reading.bucket].add(self._cell(reading))
         return [cells[time] for time in self.times]
+
+    def _cell(self, reading: Reading) -> Cell:
+        return reading.cell if self.has_sketches else Cell(reading.cell.counts)
 
 
 def _widest_in(step: int) -> int:

@@ -101,7 +101,7 @@ def _a_day_by_default(filters: Filters) -> Filters:
 
 
 def _summary(period: Period) -> Summary:
-    tools, models = period.total("tools"), period.total("model")
+    tools, models = period.total("tools"), period.counts_only().total("model")
     return Summary.of(
         period.total("runs"),
         since=period.start or None,
@@ -142,7 +142,7 @@ def _services(period: Period, before: Period) -> list[ServiceFigures]:
 
 
 def _line(period: Period, stepped_runs: list[Reading], of: ServiceFigures) -> CompletionLine:
-    steps = period.per_step(
+    steps = period.counts_only().per_step(
         r for r in stepped_runs if r.service == of.service and r.environment == of.environment
     )
     return CompletionLine(

@@ -8,17 +8,25 @@
   const TOAST_LASTS = 6000;
   const Context = (keelwatch.Context = createContext());
 
+  // A field keeps its focus and what was typed across refreshes, until its own value changes.
+  function Field({ tag, ...props }) {
+    const ref = useRef();
+    useEffect(() => void (ref.current.value = props.defaultValue), [props.defaultValue]);
+    return h(tag, { ...props, ref });
+  }
+
   function draw(node) {
     if (node === null || typeof node === "string") return node;
-    const type = keelwatch.parts[node.tag] || node.tag;
-    // A field keeps what was typed across refreshes, and starts over when its value changes.
-    const key = "defaultValue" in node.props ? `${node.props.name}=${node.props.defaultValue}` : undefined;
-    return h(type, { key, ...node.props }, ...node.children.map(draw));
+    const { tag, props, children } = node;
+    if ("defaultValue" in props) return h(Field, { ...props, tag, key: props.name }, ...children.map(draw));
+    return h(keelwatch.parts[tag] || tag, props, ...children.map(draw));
   }
 
   function closePopovers(except) {
     for (const popover of document.querySelectorAll("details.popover[open]")) {
-      if (!popover.contains(except)) popover.open = false;
+      if (popover.contains(except)) continue;
+      if (popover.contains(document.activeElement)) popover.firstChild.focus();
+      popover.open = false;
     }
   }
 
@@ -27,15 +35,17 @@
     const [isStale, setStale] = useState(false);
     const timer = useRef();
 
-    function ask() {
+    function askWithin(patience) {
       const url = (location.pathname + location.search).slice(root.length);
       setProps({ request: { url, at: Date.now() } });
       clearTimeout(timer.current);
-      timer.current = setTimeout(giveUp, ANSWER_WITHIN);
+      timer.current = setTimeout(giveUp, patience);
     }
+    const ask = () => askWithin(ANSWER_WITHIN);
     async function giveUp() {
       setStale(true);
-      ask();
+      // Asking again drops the answer that is on its way, so a server that is only slow gets longer.
+      askWithin(3 * ANSWER_WITHIN);
       // A page, unlike a callback, answers an ended session with a redirect to the sign-in form.
       const page = await fetch(root, { redirect: "manual" }).catch(() => ({}));
       if (page.type === "opaqueredirect") location.reload();
@@ -118,10 +128,7 @@
 
     useEffect(() => {
       addEventListener("keydown", (event) => {
-        if (event.key === "Escape") {
-          document.querySelector("details.popover[open] > summary")?.focus();
-          closePopovers(null);
-        }
+        if (event.key === "Escape") closePopovers(null);
         const search = document.querySelector("input[type=search]");
         if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
           event.preventDefault();

@@ -2,31 +2,29 @@
 
 from collections.abc import Iterator
 
+from keelwatch.api.queries import Page
 from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.frame import period_name
 from keelwatch.dashboard.pages import trends, welcome
 from keelwatch.dashboard.pages.coverage import coverage_card
 from keelwatch.dashboard.pages.holds import holds_in_force
+from keelwatch.dashboard.pages.services import services_card
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import change, rate_change, tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import (
-    Column,
     card,
-    csv_link,
     empty,
     icon,
     link,
     notice,
-    place,
-    table,
 )
 from keelwatch.incidents.desk import IncidentQuery
-from keelwatch.metrics.views import Overview, ServiceFigures
+from keelwatch.incidents.views import IncidentView
+from keelwatch.metrics.views import Overview
 
 _MOST_INCIDENTS = 5
-_MOST_SERVICES = 15
 
 
 def page(visit: Visit) -> Screen:
@@ -34,14 +32,17 @@ def page(visit: Visit) -> Screen:
         return welcome.page(visit)
     overview = visit.backend.metrics.overview(visit.project, visit.filters)
     markers = trends.markers(visit)
+    unresolved = visit.backend.desk.search(
+        visit.project, IncidentQuery(**visit.place, status="unresolved")
+    )
     is_wall = "wall" in visit.params
     body = (
         None if overview.summary.events or overview.summary.runs else _nothing_here(visit),
         holds_in_force(visit),
         h(".tiles", _tiles(visit, overview)),
-        h(".columns", trends.completion(overview, markers), _incidents(visit)),
+        h(".columns", trends.completion(overview, markers), _incidents(visit, unresolved)),
         h(".columns", trends.outcomes(visit, overview), trends.latency(visit, overview, markers)),
-        None if is_wall else _services(visit, overview.services),
+        None if is_wall else services_card(visit, overview.services, unresolved.items),
         None if is_wall else _coverage(visit),
     )
     wall = h(
@@ -143,10 +144,7 @@ def _tiles(visit: Visit, overview: Overview) -> Iterator[Element]:
         )
 
 
-def _incidents(visit: Visit) -> Element:
-    found = visit.backend.desk.search(
-        visit.project, IncidentQuery(**visit.place, status="unresolved")
-    )
+def _incidents(visit: Visit, found: Page[IncidentView]) -> Element:
     worst = by_urgency(found.items)[:_MOST_INCIDENTS]
     total = f"{len(found.items)}{'+' if found.next else ''}"
     return card(
@@ -156,50 +154,4 @@ def _incidents(visit: Visit) -> Element:
             f"All {total}" if found.items else "Past incidents",
             visit.url("incidents", status=None if found.items else "resolved"),
         ),
-    )
-
-
-def _services(visit: Visit, services: list[ServiceFigures]) -> Node:
-    def runs(of: ServiceFigures, text: Node, **filters: str) -> Element:
-        return link(
-            text, visit.url("runs", service=of.service, environment=of.environment, **filters)
-        )
-
-    def name(of: ServiceFigures) -> Element:
-        narrowed = visit.here(service=of.service, environment=of.environment)
-        return link(place(of.service, of.environment), narrowed)
-
-    shown = services if "all" in visit.params else services[:_MOST_SERVICES]
-    rows = table(
-        shown,
-        Column("Service", name, "wide"),
-        Column("Outcomes", lambda s: trends.split(s.outcomes), "extra"),
-        Column(
-            "Completion",
-            lambda s: runs(s, words.percent(s.task_completion_rate), status="ended"),
-            "num",
-        ),
-        Column("Change", lambda s: rate_change(s.completion_change), "num.extra"),
-        Column(
-            "Recovery",
-            lambda s: runs(s, words.percent(s.recovery_rate), having="troubled"),
-            "num.extra",
-        ),
-        Column(
-            "Cost per task",
-            lambda s: runs(s, words.money(s.cost_per_completed_task_usd), having="priced"),
-            "num.extra",
-        ),
-        Column("Median run", lambda s: words.duration(s.run_latency_p50_ms), "num.extra"),
-        Column("Running", lambda s: runs(s, words.count(s.running), status="running"), "num.extra"),
-        Column("Ended", lambda s: runs(s, words.count(s.ended), status="ended"), "num"),
-        key=lambda s: (s.service, s.environment),
-        otherwise=empty("No runs in this period"),
-    )
-    more = link(f"Show all {len(services)}", visit.here(all=1)) if shown != services else None
-    return card(
-        "Services",
-        rows,
-        tools=(more, csv_link(visit, "services")),
-        about="Ranked by the share of their ended runs that did not complete.",
     )

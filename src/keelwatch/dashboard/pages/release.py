@@ -1,6 +1,6 @@
 """A candidate against its baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.elements import Element, Node, h
@@ -23,7 +23,7 @@ from keelwatch.dashboard.widgets import (
     table,
 )
 from keelwatch.releases.desk import Pair, ReleaseQuery
-from keelwatch.releases.views import Comparison, EvaluationView, Figure
+from keelwatch.releases.views import Comparison, EvaluationView, Figure, ReleaseView
 
 _MOST_NAMED = 12
 _INTERVALS = (
@@ -36,6 +36,16 @@ _INTERVALS = (
 def page(visit: Visit) -> Screen:
     releases = visit.backend.releases
     found = releases.compare(visit.project, visit.query(Pair))
+    siblings = ReleaseQuery(service=found.service, environment=found.environment)
+    known = {release.name: release for release in releases.search(visit.project, siblings).items}
+    title, parent = f"{found.service} {found.candidate}", ("Releases", "releases")
+    if found.baseline is None:
+        runs = h("p", _runs_link(visit, known.get(found.candidate)))
+        alone = h(".column.narrow", _headline(found), runs, _evaluations(visit, found))
+        return Screen(
+            title, alone, parent=parent, tools=_baselines(visit, found, known), refresh=10
+        )
+
     plan = releases.rollbacks.plan(visit.project, found.service, found.candidate, found.environment)
     body = (
         _headline(found),
@@ -44,15 +54,12 @@ def page(visit: Visit) -> Screen:
             h(".column", _figures(found), _changes(found), _evaluations(visit, found)),
             h(
                 ".column",
-                rollback.card_for(visit, plan) if found.baseline else None,
-                _sample(visit, found),
+                rollback.card_for(visit, plan),
+                _sample(visit, found, known),
             ),
         ),
     )
-    title = f"{found.service} {found.candidate}"
-    return Screen(
-        title, body, parent=("Releases", "releases"), tools=_baselines(visit, found), refresh=10
-    )
+    return Screen(title, body, parent=parent, tools=_baselines(visit, found, known), refresh=10)
 
 
 def _headline(found: Comparison) -> Element:
@@ -64,14 +71,12 @@ def _headline(found: Comparison) -> Element:
             verdict_badge(found.baseline and found.verdict),
             muted(place(found.service, found.environment)),
         ),
-        h("h1", found.candidate, muted(against)),
+        h("h1", f"Release {found.candidate}", muted(against)),
         h("p.lead", found.summary),
     )
 
 
-def _baselines(visit: Visit, found: Comparison) -> Node:
-    wanted = ReleaseQuery(service=found.service, environment=found.environment, limit=50)
-    names = (release.name for release in visit.backend.releases.search(visit.project, wanted).items)
+def _baselines(visit: Visit, found: Comparison, names: Iterable[str]) -> Node:
     others = {name: f"Against {name}" for name in names if name != found.candidate}
     chosen = visit.params.get("baseline", "")
     choice = forms.choice(
@@ -133,7 +138,7 @@ def _changes(found: Comparison) -> Node:
             " records a release's prompt, image and commit.",
         ),
     )
-    return card("What changed", rows) if found.baseline else None
+    return card("What changed", rows)
 
 
 def _evaluations(visit: Visit, found: Comparison) -> Node:
@@ -169,17 +174,9 @@ def _assessment(visit: Visit, evaluation: EvaluationView) -> Iterator[Element]:
             yield h("p", f"{heading} {', '.join(names[:_MOST_NAMED])}{rest}")
 
 
-def _sample(visit: Visit, found: Comparison) -> Node:
-    def runs(release: str | None, number: int) -> Node:
-        url = visit.url(
-            "runs",
-            service=found.service,
-            environment=found.environment,
-            release=release,
-            since="365d",
-            until=None,
-        )
-        return release and dotted(words.plural(number, "ended run"), link("Its runs", url))
+def _sample(visit: Visit, found: Comparison, known: dict[str, ReleaseView]) -> Node:
+    def runs(name: str | None, number: int) -> Node:
+        return dotted(words.plural(number, "ended run"), _runs_link(visit, known.get(name or "")))
 
     wait = found.wait
     time = f", or {words.duration(wait.seconds * 1000)}" if wait and wait.seconds else ""
@@ -193,10 +190,21 @@ def _sample(visit: Visit, found: Comparison) -> Node:
                 if found.unfinished_runs
                 else None,
                 "Baseline": runs(found.baseline, found.baseline_runs),
-                "Period": found.baseline
-                and ("Side by side" if found.side_by_side else "One after the other"),
+                "Period": "Side by side" if found.side_by_side else "One after the other",
                 "Safe within": words.points(found.margin),
                 "Verdict due": wait and f"In about {words.plural(wait.runs, 'run')}{time}",
             }
         ),
+    )
+
+
+def _runs_link(visit: Visit, release: ReleaseView | None) -> Node:
+    """A swap of the model makes a new release of the same version, and runs carry the version."""
+    if release is None:
+        return None
+    where = {"service": release.service, "environment": release.environment}
+    since = f"{release.began_at:%FT%TZ}"
+    return link(
+        "Its runs",
+        visit.url("runs", **where, release=release.version or None, since=since, until=None),
     )

@@ -73,6 +73,8 @@ def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:
     def state(rule: RuleStatus) -> Node:
         if rule.mode == "shadow":
             return status("shadow")
+        if rule.state == "ok" and not covered:
+            return status("no_data")
         shown = status(rule.state, "Quiet" if rule.state == "ok" else None)
         return link(shown, visit.url("incidents", rule=rule.name)) if rule.open_incidents else shown
 

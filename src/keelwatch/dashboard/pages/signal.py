@@ -12,6 +12,8 @@ from keelwatch.rules.units import Kind, format_value
 
 
 def signal_card(visit: Visit, incident: IncidentDetail) -> Node:
+    if incident.kind in ("reported", "channel"):
+        return None
     history = visit.backend.history.signal(
         visit.project, incident.id, visit.backend.config.of(visit.project)
     )

@@ -39,7 +39,7 @@ def approvals(visit: Visit, wanted: ApprovalQuery) -> Node:
 
 def _approval(visit: Visit, asked: ApprovalView) -> Element:
     which = {"run_id": asked.run_id, "approval_id": asked.id}
-    question = f"The run goes ahead at once: {words.shortened(asked.question or asked.reason, 500)}"
+    question = f"It goes ahead at once. {words.shortened(asked.question or asked.reason, 500)}"
     buttons = h(
         ".buttons",
         forms.action_button(
