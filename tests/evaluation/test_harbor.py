@@ -74,7 +74,12 @@ def test_a_trial_that_was_never_verified_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("{", "is not a Harbor result"), ("{}", "holds no result.json of a trial")]
+    ("text", "words"),
+    [
+        ("{", "is not a Harbor result"),
+        ('{"trial_name": "a"}', "no task_name"),
+        ("{}", "holds no result.json of a trial"),
+    ],
 )
 def test_other_files_are_refused(tmp_path, text, words):
     (tmp_path / "result.json").write_text(text)

@@ -1,10 +1,12 @@
 import json
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.support.commands import at, keelwatch
+from tests.support.process import KEELWATCH
 from tests.support.releases import Traffic
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -72,6 +74,17 @@ def test_the_example_passes():
     agent, scenarios = EXAMPLES / "refund_under_test.py", EXAMPLES / "refund_scenarios.yaml"
     result = keelwatch("test", "--agent", agent, "--scenarios", scenarios, "-j", 1)
     assert (result.exit_code, "100% passed (4 of 4)" in result.output) == (0, True)
+
+
+def test_a_hanging_agent_ends_with_the_command(tmp_path):
+    (tmp_path / "agent.py").write_text("import time\ndef run(task): print('in'); time.sleep(99)")
+    (tmp_path / "suite.yaml").write_text("[{name: a, input: 1}]")
+    words = ("test", "--agent", "agent.py", "--scenarios", "suite.yaml", "--verbose")
+    with subprocess.Popen([*KEELWATCH, *words], cwd=tmp_path, stderr=subprocess.PIPE) as command:
+        assert command.stderr.readline() == b"in\n"
+        command.kill()
+        # The agent shares this pipe, which closes only once it has gone too.
+        command.communicate(timeout=30)
 
 
 UNUSABLE = {

@@ -12,6 +12,7 @@ import yaml
 from tests.support.commands import at, keelwatch
 
 EXAMPLES = Path(__file__).parents[2] / "examples/kubernetes"
+ANONYMOUS = httpx.Client(trust_env=False, verify=False, headers={"connection": "close"})
 IN_CLUSTER = "http://keelwatch.keelwatch:4318"
 
 
@@ -27,7 +28,7 @@ def argo_measures(server, token, candidate):
         return re.sub(r"\{\{args\.(\w+)\}\}", lambda found: args[found[1]], text)
 
     headers = {header["key"]: filled(header["value"]) for header in web["headers"]}
-    reply = httpx.get(filled(web["url"]).replace(IN_CLUSTER, server.url), headers=headers)
+    reply = ANONYMOUS.get(filled(web["url"]).replace(IN_CLUSTER, server.url), headers=headers)
     if not reply.is_success:
         return "Error"
     result = reply.json()[web["jsonPath"].strip("{$.}")]
@@ -41,7 +42,7 @@ def flagger_passes(server, token, candidate):
     return [
         hook["type"]
         for hook in canary["spec"]["analysis"]["webhooks"]
-        if httpx.post(
+        if ANONYMOUS.post(
             hook["url"].replace(IN_CLUSTER, server.url),
             json={"name": "refund", "phase": "Progressing", "metadata": hook["metadata"]},
         ).status_code
@@ -84,7 +85,7 @@ def test_every_gate_agrees(traffic):
 @pytest.mark.parametrize(("body", "status"), [(b"{}", 422), (b"[", 422), (b" " * 70_000, 413)])
 def test_flagger_hooks_refuse_other_bodies(traffic, body, status):
     url = f"{traffic.server.url}/v1/callbacks/flagger/rollback"
-    assert httpx.post(url, content=body).status_code == status
+    assert ANONYMOUS.post(url, content=body).status_code == status
 
 
 def test_waiting_ends_with_the_verdict_and_a_summary(traffic, tmp_path):

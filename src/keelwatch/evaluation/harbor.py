@@ -86,6 +86,8 @@ def _results(path: Path) -> Iterator[tuple[_Result, Path]]:
         result = _read(file)
         if result.task_name:
             yield result, file.parent
+        elif result.trial_name:
+            raise HarborError(f"{file} is a trial with no task_name")
         for trial in result.trial_results:
             if trial.task_name:
                 yield trial, file.parent / (trial.trial_name or "")

@@ -12,6 +12,7 @@ from contextvars import copy_context
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from queue import SimpleQueue
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -126,9 +127,18 @@ def _located(error: BaseException) -> str:
     return as_text(describe_error(error), 1000) + place
 
 
+def _listen(pipe: BinaryIO, orders: SimpleQueue[bytes]) -> None:
+    """An agent that hangs must not outlive a command that was killed."""
+    for line in pipe:
+        orders.put(line)
+    os._exit(0)
+
+
 def main(target: str, rules_file: str) -> None:
     # The pipes are moved out of the agent's reach: it may print, and may read its standard input.
-    orders, report = os.fdopen(os.dup(0), "rb"), _Reporter(os.fdopen(os.dup(1), "wb"))
+    orders: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), orders), daemon=True).start()
+    report = _Reporter(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.argv = [target]
@@ -141,8 +151,8 @@ def main(target: str, rules_file: str) -> None:
         return report("unusable", _located(error))
     report("ready", None)
 
-    for line in orders:
-        run_id, name, task, faults = json.loads(line)
+    while True:
+        run_id, name, task, faults = json.loads(orders.get())
         with _LiveRehearsal(rules, [Fault.model_validate(fault) for fault in faults], report):
             try:
                 report("output", as_json(agent.perform(run_id, name, task)))
@@ -150,7 +160,6 @@ def main(target: str, rules_file: str) -> None:
                 report("stopped", as_text(stop))
             except BaseException as error:
                 report("raised", _located(error))
-    return None
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ from keelwatch.store.database import Database
 from keelwatch.store.tables.releases import Release
 
 _MAX_COMPONENTS = 64
-_Component = Annotated[str, Field(max_length=512, pattern=r"^[^\x00]*$")]
+_Text = Annotated[str, Field(max_length=512, pattern=r"^[^\x00]*$")]
 
 
 class ReleaseQuery(Filters, Paging):
@@ -39,11 +39,13 @@ class ReleaseQuery(Filters, Paging):
 
 class Pair(BaseModel):
     service: Name
-    candidate: str | None = Field(default=None, description="Default: the newest release.")
-    baseline: str | None = Field(
+    candidate: _Text | None = Field(default=None, description="Default: the newest release.")
+    baseline: _Text | None = Field(
         default=None, description="Default: the one it replaces, unless that one regressed."
     )
-    environment: str | None = Field(default=None, description="Default: production, if it is one.")
+    environment: _Text | None = Field(
+        default=None, description="Default: production, if it is one."
+    )
     margin: str | None = Field(default=None, description="Such as `5%`. Default: as configured.")
 
 
@@ -51,12 +53,12 @@ class Announcement(BaseModel):
     service: Name
     release: Name
     environment: Name | None = None
-    components: dict[Name, _Component] = Field(
+    components: dict[Name, _Text] = Field(
         default={},
         max_length=_MAX_COMPONENTS,
         description="Such as model, prompt, skill:NAME, image and commit. Empty text removes one.",
     )
-    baseline: _Component | None = Field(default=None, description="Pins it. Empty text unpins.")
+    baseline: _Text | None = Field(default=None, description="Pins it. Empty text unpins.")
     at: str | None = Field(default=None, description="When it was deployed. Default: now.")
 
 

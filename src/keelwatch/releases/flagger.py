@@ -9,6 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from keelwatch.access.tokens import Tokens
 from keelwatch.api.errors import RequestError, TooLargeError
+from keelwatch.evaluation.report import Name
 from keelwatch.releases.desk import Pair, Releases
 
 _MAX_BODY = 64 * 1024
@@ -21,7 +22,7 @@ _SUCCEEDS_ON: dict[Hook, str] = {"promotion": "safe", "rollback": "regressed"}
 
 class _Metadata(Pair):
     token: str = Field(description="A viewer's token.")
-    candidate: str = Field(min_length=1)
+    candidate: Name
 
 
 class _Call(BaseModel):
