@@ -29,7 +29,10 @@ def test_a_rule_that_starts_killing_a_working_service_is_suspended_and_pages(wat
     watch.advance(400)
     watch.send(killed("a", 20) + completed("now", 40))
     watch.advance(2)
-    assert [body["data"]["rule"] for body in receiver.taken] == ["stuck_loop", "action_breaker"]
+    assert sorted(body["data"]["rule"] for body in receiver.taken) == [
+        "action_breaker",
+        "stuck_loop",
+    ]
     (hold,) = watch.every("/v1/holds")
     assert (hold["rule"], hold["service"]) == ("stuck_loop", "refund")
     assert "20 of 60 runs" in hold["reason"]

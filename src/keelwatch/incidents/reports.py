@@ -38,7 +38,8 @@ class Reports:
         self._incidents: dict[Cause, Incident] = {}
         self._new: list[Incident] = []
 
-    def take(self, reports: Sequence[tuple[StoredRun, RuleFired]]) -> None:
+    def take(self, reports: Sequence[tuple[StoredRun, RuleFired]]) -> set[int]:
+        """Returns the incidents among theirs that are held back from people."""
         tx = self._tx
         known = self._known_firings({stored.key for stored, _ in reports})
         rows = []
@@ -58,6 +59,7 @@ class Reports:
         bulk.insert_new(tx, FiringRow, rows)
         for incident_id, alike in by_incident.items():
             self._respond(tx.get_one(Incident, incident_id), alike)
+        return {key for key in by_incident if tx.get_one(Incident, key).held}
 
     def _known_firings(self, run_keys: set[int]) -> dict[_Firing, int | None]:
         rows = bulk.execute(self._tx, _FIRED, [(key,) for key in sorted(run_keys)])

@@ -48,12 +48,14 @@ class Responder:
                 by_cause[cause].append((stored, firing))
             else:
                 rows.append(firing_row(self._project_id, firing, None, stored.key))
+        held = []
         for firings in by_cause.values():
             incident = self._to_cause(firings)
+            held += [incident.id] if incident.held else []
             rows += [firing_row(self._project_id, f, incident, stored.key) for stored, f in firings]
         bulk.insert_new(self._tx, FiringRow, rows)
-        if any(firings[0][1].rule.page == "if_unhandled" for firings in by_cause.values()):
-            review_held(self._tx, self._lifecycle, self._project_id)
+        if held:
+            review_held(self._tx, self._lifecycle, self._project_id, held)
 
     def _to_cause(self, firings: Sequence[tuple[StoredRun, Firing]]) -> Incident:
         tx = self._tx
@@ -89,24 +91,26 @@ class Responder:
     def to_results(self, news: Sequence[tuple[StoredRun, ActionResult | RuleFired]]) -> None:
         reports = [(stored, event) for stored, event in news if isinstance(event, RuleFired)]
         results = [(stored, event) for stored, event in news if isinstance(event, ActionResult)]
-        if reports:
-            Reports(self._tx, self._project_id, self._lifecycle).take(reports)
-        went_wrong = bool(results) and self._record(results)
-        if went_wrong or any(report.page == "if_unhandled" for _, report in reports):
-            review_held(self._tx, self._lifecycle, self._project_id)
+        in_doubt = (
+            Reports(self._tx, self._project_id, self._lifecycle).take(reports) if reports else set()
+        )
+        in_doubt |= self._record(results) if results else set()
+        if in_doubt:
+            review_held(self._tx, self._lifecycle, self._project_id, sorted(in_doubt))
 
-    def _record(self, results: list[tuple[StoredRun, ActionResult]]) -> bool:
-        """Returns whether any action was not applied."""
+    def _record(self, results: list[tuple[StoredRun, ActionResult]]) -> set[int]:
+        """Returns the incidents with an action that was not applied."""
         tx = self._tx
         issued = directives.load(tx, {stored.key for stored, _ in results})
         if strays := [(s, r) for s, r in results if (s.key, r.directive_id) not in issued]:
             adopt(tx, self._project_id, strays)
             issued |= directives.load(tx, {stored.key for stored, _ in strays})
-        went_wrong = False
+        went_wrong = set()
         for stored, result in results:
             directive = issued.get((stored.key, result.directive_id))
             if directive and directives.record_result(tx, directive, result):
-                went_wrong |= result.status != "applied"
+                if directive.incident_id and result.status != "applied":
+                    went_wrong.add(directive.incident_id)
                 if directive.incident_id and stored.run.finish is None:
                     self._call_for_a_person(directive, directive.incident_id)
         return went_wrong
