@@ -53,11 +53,12 @@ def test_totals_and_outcomes_do_not_depend_on_the_order_of_arrival(start, seed):
             shuffled.tick()
 
     def totals(watch):
-        runs = [without(run, "url", "duration_ms") for run in watch.every("/v1/runs")]
-        summaries = (watch.summary(service=service) for service in ("a", "b", "refund"))
-        return runs, [
-            without(s, "run_latency_p50_ms", "cost_per_completed_task_usd") for s in summaries
+        runs = [
+            without(run, "url" if run["ended_at"] else "duration_ms", "url")
+            for run in watch.every("/v1/runs")
         ]
+        summaries = (watch.summary(service=service) for service in ("a", "b", "refund"))
+        return runs, [without(s, "cost_per_completed_task_usd") for s in summaries]
 
     assert totals(shuffled) == totals(ordered)
 

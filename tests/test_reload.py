@@ -11,7 +11,7 @@ def test_a_changed_file_takes_over_and_a_removed_rule_resolves_its_incidents(wat
     watch.config_file.write_text(one_rule("steps > 7", severity="info") + receiver.as_channel())
     watch.tick()
     watch.tick()
-    watch.send(call())
+    assert watch.send(call())["directives"] == [], "the removed rule's kill is withdrawn"
     assert [(i["rule"], i["resolution"]) for i in watch.incidents()] == [
         ("rule", None),
         ("stuck_loop", "rule_removed"),

@@ -2,6 +2,7 @@ import gzip
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import jsonschema
 import pytest
@@ -92,6 +93,7 @@ BAD = {
     tool_call('"args": ' + "[" * 101 + "]" * 101): ("args", "nested"),
     tool_call('"args": ' + '{"a":' * 50_000 + "1" + "}" * 50_000): (None, "nested"),
     tool_call('"args": nope'): (None, "not valid JSON"),
+    '{"run_id": "bad", "type": "run_finished", "status": "ok"}': ("status", "completed, failed"),
     "7": (None, "must be a JSON object"),
 }
 
@@ -212,3 +214,13 @@ def test_a_failed_commit_leaves_no_trace(watch, monkeypatch):
     assert (watch.run()["steps"], watch.incidents()) == (6, [])
     watch.send(call())
     assert watch.run()["fired"] == [{"rule": "stuck_loop", "step": 7}]
+
+
+def test_awkward_run_ids_can_be_read_and_a_run_is_not_its_own_child(watch):
+    watch.send([finished(run_id, parent_run_id=run_id) for run_id in ("a/b c?", "a/events")])
+    for run_id in ("a/b c?", "a/events"):
+        path = f"/v1/runs/{quote(run_id, safe='')}"
+        assert (
+            watch.get(path)["run_id"] == watch.get(f"{path}/events")["items"][0]["run_id"] == run_id
+        )
+    assert watch.summary()["ended"] == 2

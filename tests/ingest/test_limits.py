@@ -20,7 +20,12 @@ def test_one_name_too_many_is_rejected_and_known_names_go_on(start):
     watch = start("limits: {services: 2, tools: 2, labels: 1}")
     watch.send([call("a", service="a", labels={"tier": 1}), call("b", service="b", tool="search")])
     reply = watch.send(
-        [call(service="c"), call("a", service="a"), call(tool="third"), call(labels={"new": 1})]
+        [
+            call(agent="c"),
+            call("a", service="a"),
+            call("a", service="a", tool="third"),
+            call("a", service="a", labels={"new": 1}),
+        ]
     )
     assert [(r["index"], r["field"]) for r in reply["rejected"]] == [
         (0, "service"),

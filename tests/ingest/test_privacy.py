@@ -28,6 +28,7 @@ PLAIN = [
     "reset my password please",
     "task-management-dashboard-redesign-2027",
     "max_tokens: 100000",
+    f"task-{TAIL}",
 ]
 
 
@@ -55,9 +56,9 @@ def test_by_default_no_secret_is_stored_and_calls_that_differ_in_one_are_no_loop
 
 
 def test_own_patterns_apply_even_to_raw_content(start):
-    watch = start(r"content: {store: raw, mask: '^\d{3}-\d{2}$'}")
-    watch.send(call(args=["123-45", KEY]))
-    assert watch.get("/v1/runs/r/events")["items"][0]["args"] == ["[masked]", KEY]
+    watch = start(r"content: {store: raw, mask: '^\d{3}-?\d{2}$'}")
+    watch.send(call(args=["123-45", 12345, 7, KEY]))
+    assert watch.get("/v1/runs/r/events")["items"][0]["args"] == ["[masked]", "[masked]", 7, KEY]
 
 
 def test_with_no_content_stored_loops_and_polling_are_still_told_apart(start):

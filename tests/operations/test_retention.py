@@ -35,7 +35,7 @@ def test_content_goes_first_then_events_then_runs_and_the_figures_stay(start):
 
 
 def test_age_goes_by_arrival_and_spares_live_runs_and_those_of_open_incidents(start):
-    watch = start(THREE_RULES + "retention: {runs: {keep: 1d}}")
+    watch = start(THREE_RULES + "retention: {runs: 1d}")
     watch.send(
         [*loop("stuck"), finished("stuck", "killed"), event("waiting", "asking"), finished("plain")]
     )

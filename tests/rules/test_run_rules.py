@@ -61,8 +61,12 @@ LOOPS = {
     "256 steps are remembered": (calls(range(256)) + calls(range(6)), [262]),
     "and no more": (calls(range(257)) * 2, []),
     "a score can deny progress": (
-        [e for n in range(6) for e in (call(args=[n]), progress(0.1))],
+        [e for n in range(9) for e in (call(args=[n]), progress(0.1))],
         [6],
+    ),
+    "an unscored step ends that streak": (
+        [*[call(), progress(0)] * 5, *calls("ab"), progress(0)],
+        [],
     ),
     "a score can grant it": ([*loop(times=6), progress(0.9), *loop(times=5)], []),
 }

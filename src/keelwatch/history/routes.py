@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from keelwatch.access.callers import Reader
 from keelwatch.api.queries import Page, RowId
@@ -27,9 +27,12 @@ def router(history: History, rulebook_of: Callable[[int], Rulebook]) -> APIRoute
 
     @routes.get("/runs/{run_id:path}/events", response_model=Page[dict[str, Any]])
     def list_run_events(
-        caller: Reader, run_id: str, wanted: Annotated[EventQuery, Query()]
+        request: Request, caller: Reader, run_id: str, wanted: Annotated[EventQuery, Query()]
     ) -> Response:
         """The run's events in time order, in the form that `POST /v1/events` takes."""
+        if not request.scope["raw_path"].endswith(b"/events"):  # That slash was escaped.
+            run = history.get(caller.project_id, f"{run_id}/events")
+            return Response(run.model_dump_json(), media_type="application/json")
         page = history.events(caller.project_id, run_id, wanted)
         return Response(msgspec.json.encode(dict(page)), media_type="application/json")
 

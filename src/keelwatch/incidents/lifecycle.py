@@ -223,7 +223,7 @@ class Lifecycle:
         incident.resolved_at, incident.resolved_by = tx.now, actor
         incident.review_at, incident.study_at = None, tx.now
         record(tx, incident, "resolved", _RESOLUTIONS[resolution], actor)
-        if incident.kind == "window":
+        if incident.kind == "window" or resolution == "rule_removed":
             directives.withdraw(tx, incident)
         self._outbox.follow_up(tx, incident, RESOLVED, origin=origin)
         ask_for_review(tx, incident.project_id, col(Incident.inhibited_by) == incident.id)

@@ -16,6 +16,7 @@ from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.run_judge import RunJudge
 from keelwatch.runs.delegation import is_among
 from keelwatch.runs.events import ActionResult, Event, Heartbeat, ModelCall, RuleFired
+from keelwatch.runs.fold import time_waited
 from keelwatch.runs.usage import totals_as_calls
 from keelwatch.store import event_rows, run_rows
 from keelwatch.store.database import Transaction
@@ -67,6 +68,9 @@ class Ledger:
             if type(event) is ActionResult or type(event) is RuleFired:
                 self._results.append((stored, event))
         run.heard_at = self._tx.now
+        if run.waited_is_unsure and run.finish:
+            earlier = event_rows.without_content(self._tx, stored.key, stored.run_id)
+            run.waited, run.waited_is_unsure = time_waited([*earlier, *events]), False
         if run.session_id and (session_id is None or run.is_suspended):
             self.sessions.add(run.session_id)
 

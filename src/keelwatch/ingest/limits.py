@@ -11,7 +11,7 @@ BURST_SECONDS = 10
 _DAY = 86400
 _SETTING = {
     **dict.fromkeys(("service", "environment", "release"), "services"),
-    **dict.fromkeys(("agent", "tool", "model", "name"), "tools"),
+    **dict.fromkeys(("tool", "model", "name"), "tools"),
     "labels": "labels",
 }
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from keelwatch.runs.events import Event, Metered, Score, ToolCall
 
-_PLACE = ("service", "environment", "release", "agent")
+_PLACE = ("service", "environment", "release")
 
 Name = tuple[str, str]  # The field, and what it says.
 
 
 def names_in(events: Sequence[Event]) -> set[Name]:
-    places = {(e.service, e.environment, e.release, e.agent) for e in events}
+    places = {(e.service or e.agent, e.environment, e.release) for e in events}
     names = {pair for place in places for pair in zip(_PLACE, place, strict=True)}
     for event in events:
         if type(event) is ToolCall:

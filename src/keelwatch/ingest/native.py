@@ -21,6 +21,11 @@ _one: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _many = msgspec.json.Decoder(list[Event])
 _UNREADABLE = (ValueError, RecursionError)
 
+_CHOICES = {
+    "status": "Use completed, failed, killed or cancelled (in a result: applied, declined)",
+    "by": "Use constraint, verifier or unknown_tool",
+    "severity": "Use info, warning, major or critical",
+}
 _LINE = re.compile(rb"\S[^\r\n]*")
 _SKIP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + JSON_STRING + rb")*+([\[{]+|[\]}])", re.DOTALL)
 _SKIP_TO_DELIMITER = re.compile(rb'(?:[^"\[\]{},]++|' + JSON_STRING + rb")*+([\[\]{},])", re.DOTALL)
@@ -74,6 +79,8 @@ def explain(message: str) -> InvalidEventError:
     if field == "type":
         given = reason.removeprefix("Invalid value ").strip("'")
         reason += f". {suggest(given.lower(), EVENT_TYPES)}"
+    elif field in _CHOICES and "enum" in reason:
+        reason += f". {_CHOICES[field]}"
     elif field == "time":
         reason += ". Write it like 2027-01-31T09:00:00Z, or as Unix seconds"
     elif field is None and reason.startswith("Expected `object`"):

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec.structs import replace
 
-from keelwatch.runs.events import Event, RuleFired
+from keelwatch.runs.events import Event
 from keelwatch.runs.masking import Masker, masker
 from keelwatch.store.event_format import pack_body
 
@@ -44,7 +44,7 @@ def _withhold(entry: Packed) -> None:
     event, field = entry.event, entry.event.text_field
     entry.content = None
     text = getattr(event, field) if field else None
-    if field and text and not _CODE.fullmatch(text) and not isinstance(event, RuleFired):
+    if field and text and not _CODE.fullmatch(text):
         setattr(event, field, WITHHELD)
         entry.body = _repacked(event)
 

@@ -28,7 +28,7 @@ class Limits(Section):
     services: int = Field(default=5000, ge=1)
     """How many different ones in a day. The same number holds for environments and releases."""
     tools: int = Field(default=20_000, ge=1)
-    """The same number holds for agents, models and score names."""
+    """The same number holds for models and score names."""
     labels: int = Field(default=2000, ge=1)
     """Names, not values."""
 

@@ -4,7 +4,7 @@ import re
 from math import inf
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import Field, PlainValidator, WithJsonSchema, field_validator
 
 from keelwatch.rules.sections import Section
 from keelwatch.rules.units import parse_duration
@@ -53,6 +53,11 @@ class Retention(Section):
     events: Keep = Field(default_factory=Keep)
     runs: Keep = Field(default_factory=Keep)
     rollups: Keep = Field(default_factory=Keep)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _allows_a_bare_age(cls, limits: Any) -> Any:
+        return {"keep": limits} if isinstance(limits, str) else limits
 
     def limits(self, kind: str) -> tuple[float, float]:
         """In seconds and in bytes."""

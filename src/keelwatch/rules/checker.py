@@ -81,6 +81,7 @@ def _misuse(signal: Signal) -> ConditionError | None:
         return _misused_lookback(signal)
     if signal.name not in RUN_SIGNALS and signal.name not in WINDOW_SIGNALS:
         fix = suggest(signal.name, [*RUN_SIGNALS, *WINDOW_SIGNALS, *LOOKBACKS])
+        fix += " Text goes in quotes" if "_" not in signal.name and signal.offset else ""
         return ConditionError(f"unknown signal {signal.name!r}. {fix}", signal.offset)
 
     wanted = definition(signal).argument

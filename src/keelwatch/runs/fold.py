@@ -1,5 +1,7 @@
 """Folds events into a run. Totals and the outcome do not depend on the order of arrival."""
 
+from collections.abc import Iterable
+
 from keelwatch.runs import delegation, endings, halves, usage
 from keelwatch.runs.events import (
     Event,
@@ -93,6 +95,16 @@ def _note_sign_of_life(run: Run, event: Event, at: float) -> None:
             _end_wait(run, at - run.active_at)
         run.active_at = at
         run.waiting = isinstance(event, Waiting) and not event.suspended
+    elif run.waited or run.waiting or isinstance(event, Waiting):
+        run.waited_is_unsure = True
+
+
+def time_waited(events: Iterable[Event]) -> float:
+    """What a run would have counted as waiting, had all its events come in order."""
+    run, policy = Run(), ToolPolicy()
+    for event in sorted(events, key=seconds):
+        apply(run, event, policy)
+    return run.waited
 
 
 def _begin_turn(run: Run, at: float) -> None:

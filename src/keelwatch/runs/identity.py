@@ -17,6 +17,8 @@ def learn_identity(run: Run, event: Event, at: float) -> bool:
     changed = False
     for field in _FIELDS:
         value, known = getattr(event, field), getattr(run, field)
+        if field == "parent_run_id" and value == event.run_id:
+            continue
         if value and (known is None or (at, value) < (run.told_at[field], known)):
             setattr(run, field, value)
             run.told_at[field] = at

@@ -56,7 +56,9 @@ class Masker:
         self._own = [compile_pattern(pattern) for pattern in own_patterns]
         self._built_in = built_in
         if built_in:
-            self._tokens = compile_pattern("|".join(_TOKENS))
+            self._tokens = compile_pattern(
+                "|".join(rf"\b{p}" if p[0].isalpha() else p for p in _TOKENS)
+            )
             self._labelled = [compile_pattern(pattern) for pattern in _AFTER_A_LABEL]
             self._secret_name = compile_pattern(rf"{_SECRET_NAME}$|^(?i:authorization)$")
             in_json = rf"(?:{_SECRET_NAME}|(?i:authorization))\\*[\"']?(?:\s|\\[nt])*[:=]"
@@ -91,6 +93,8 @@ class Masker:
             return [self._mask_value(item) for item in value]
         if isinstance(value, dict):
             return {self.mask_text(key): self.mask_field(key, item) for key, item in value.items()}
+        if self._own and type(value) in (int, float) and self.mask_text(str(value)) != str(value):
+            return self.mask_text(str(value))
         return value
 
     def mask_field(self, name: str, value: Any) -> Any:

@@ -19,6 +19,9 @@ class Progress(Struct, array_like=True, gc=False):
     streak_before_latest: int = 0
     seen: bytes = b""  # Fingerprints of distinct steps, the most recent last.
     loop: LoopState = field(default_factory=LoopState)
+    # The latest step was scored as no progress, so the next one's score is waited for.
+    expects_score: bool = False
+    streak_if_unscored: int | None = None
 
 
 def step_digest(tool: str, args: bytes | None, result: bytes | None, error: str | None) -> bytes:
@@ -41,17 +44,25 @@ def has_content(digest: bytes | None) -> bool:
 
 def record_step(progress: Progress, tool: str, digest: bytes) -> None:
     observe_step(progress.loop, tool, digest[_FINGERPRINT_SIZE:])
+    if progress.streak_if_unscored is not None:
+        progress.streak, progress.streak_if_unscored = progress.streak_if_unscored, None
     progress.streak_before_latest = progress.streak
+    expects_score, progress.expects_score = progress.expects_score, False
+
     fingerprint, seen = digest[:_FINGERPRINT_SIZE], progress.seen
-    if fingerprint == _UNKNOWN:
-        progress.streak = 0
-    elif fingerprint in seen:
+    if fingerprint != _UNKNOWN and fingerprint in seen:
         progress.streak += 1
         progress.seen = seen.replace(fingerprint, b"", 1) + fingerprint
+        return
+    if fingerprint != _UNKNOWN:
+        progress.seen = (seen + fingerprint)[-REMEMBERED_STEPS * _FINGERPRINT_SIZE :]
+    # Ending the streak just until the score comes would make a rule fire anew at every step.
+    if expects_score:
+        progress.streak_if_unscored = 0
     else:
         progress.streak = 0
-        progress.seen = (seen + fingerprint)[-REMEMBERED_STEPS * _FINGERPRINT_SIZE :]
 
 
 def overrule_latest_step(progress: Progress, score: float) -> None:
-    progress.streak = progress.streak_before_latest + 1 if score < NO_PROGRESS_BELOW else 0
+    progress.expects_score, progress.streak_if_unscored = score < NO_PROGRESS_BELOW, None
+    progress.streak = progress.streak_before_latest + 1 if progress.expects_score else 0

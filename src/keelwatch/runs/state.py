@@ -143,6 +143,9 @@ class Run(Struct, array_like=True, gc=False):
     def is_suspended(self) -> bool:
         return self.suspended_at > self.turn_began_at
 
+    # Events came out of order around a wait, so `waited` has to be worked out again.
+    waited_is_unsure: bool = False
+
     @property
     def service_name(self) -> str:
         return self.service or self.agent or DEFAULT_SERVICE
