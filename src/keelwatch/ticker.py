@@ -28,6 +28,9 @@ TICK_SECONDS = 1
 PRUNE_SECONDS = 5
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0
+_CPU_SHARE = 0.01
+# Window rules are then still checked every 4 seconds.
+_LONGEST_REST = 3.5
 
 
 class Ticker:
@@ -60,10 +63,12 @@ class Ticker:
     def start(self) -> None:
         self.tick()
         self._scheduler.add_job(self.tick, "interval", seconds=TICK_SECONDS)
-        self._scheduler.add_job(self.check_windows, "interval", seconds=CHECK_SECONDS)
+        self._scheduler.add_job(_paced(self.check_windows), "interval", seconds=CHECK_SECONDS)
         self._scheduler.add_job(self.prune, "interval", seconds=PRUNE_SECONDS)
         for what in self._duties:
-            self._scheduler.add_job(self.do_duties, "interval", [what], seconds=TICK_SECONDS)
+            self._scheduler.add_job(
+                _paced(partial(self.do_duties, what)), "interval", seconds=TICK_SECONDS
+            )
         self._scheduler.start()
 
     def stop(self) -> None:
@@ -112,6 +117,20 @@ class Ticker:
                 _work_off(partial(rollups.merge_deltas, self._database, project_id))
             with _duty("check window rules"):
                 self._windows.check(project_id, self._config.of(project_id), downtime)
+
+
+def _paced(job: Callable[[], None]) -> Callable[[], None]:
+    """A job that load has made costly skips turns, because it shares the GIL with ingest."""
+    rests_until = 0.0
+
+    def run() -> None:
+        nonlocal rests_until
+        began, used = time.monotonic(), time.thread_time()
+        if began >= rests_until:
+            job()
+            rests_until = began + min((time.thread_time() - used) / _CPU_SHARE, _LONGEST_REST)
+
+    return run
 
 
 def _work_off(step: Callable[[], bool], seconds: float = _BACKLOG_SECONDS) -> None:
