@@ -134,6 +134,10 @@ def _draw(server, pages, report):
             context.request.post(f"{server.url}/ui/sign-in", form={"token": ADMIN_TOKEN})
             return context.new_page()
 
+        def first_load(url):
+            with closing(new_tab()) as fresh:
+                return _milliseconds(load, fresh, url)
+
         tab = new_tab()
         load(tab, "")
         times = {
@@ -145,7 +149,7 @@ def _draw(server, pages, report):
         report.figure(f"Drawn: the slowest ({slowest})", times[slowest], "ms", under=1500)
         tab.close()
         for name in ("an incident", "overview, 30d"):
-            took = median(_milliseconds(load, new_tab(), pages[name]) for _ in range(3))
+            took = median(first_load(pages[name]) for _ in range(3))
             report.figure(f"Drawn with an empty cache: {name}", took, "ms", under=1500)
 
 

@@ -20,7 +20,7 @@ _UNITS = {
     "ratio": {"tickformat": ".0%", "hoverformat": ".1%"},
     "duration": {"tickformat": ".3~s", "hoverformat": ".3~s", "ticksuffix": "s"},
     "money": {"tickformat": "$.3~r", "hoverformat": "$.3~r"},
-    "count": {"tickformat": ",d", "hoverformat": ",d"},
+    "count": {"tickformat": "~s", "hoverformat": ",d"},
     "number": {"tickformat": ".3~r", "hoverformat": ".3~r"},
 }
 
@@ -84,9 +84,10 @@ def chart(
     With `sets_period`, dragging across it makes that stretch the period of the whole page.
     """
     marked = [marker for marker in markers if period and period[0] <= marker.at <= period[1]]
-    axis = {"automargin": True, "zeroline": False, "gridcolor": "var(--line)"}
+    axis = {"zeroline": False, "gridcolor": "var(--line)"}
     layout = {
-        "margin": {"l": 8, "r": 12, "t": 22, "b": 8},
+        # Fixed, because Plotly draws a figure again for each margin that it works out itself.
+        "margin": {"l": 54, "r": 16, "t": 22, "b": 30 if period else 44, "autoexpand": False},
         "font": {"family": "var(--font)", "size": 11, "color": "var(--muted)"},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",

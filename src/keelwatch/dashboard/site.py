@@ -44,7 +44,7 @@ _DETAIL_PAGES: dict[str, Page] = {
     "releases": release.page,
 }
 # A long period hardly moves, and costs more to add up.
-_REFRESH_SECONDS = {3600: 5, 86400: 10}
+_REFRESH_SECONDS = {900: 5, 86400: 10}
 _SLOWEST_REFRESH = 30
 _OUR_FAULT = "Keelwatch failed to draw this page. The cause is in the server's log"
 

@@ -70,6 +70,10 @@ class RunQuery(Filters, Paging):
     )
 
     @property
+    def names_its_runs(self) -> bool:
+        return any(getattr(self, name) for name in _NAMING_FILTERS)
+
+    @property
     def is_about_calls(self) -> bool:
         return bool(self.tool or self.model or self.call_failed or self.call_ms is not None)
 
@@ -83,13 +87,15 @@ def find_runs(
         horizon = _horizon(tx, project_id, wanted)
         if horizon:
             query = query.where(tuple_(*_ORDER) >= horizon)
-        page, cursor = wanted.cut(_after(tx, query, position, wanted.limit + 1), _sort_key)
+        page, cursor = wanted.cut(
+            tx.exec(_from(query, position, wanted).limit(wanted.limit + 1)).all(), _sort_key
+        )
         return page, cursor or (horizon and cursor_at(horizon))
 
     found: list[RunRow] = []
     most = _MOST_SIFTED_BY_CALLS if wanted.is_about_calls else _MOST_SIFTED
     for _ in range(most // _SIFTED_AT_ONCE):
-        rows = _after(tx, query, position, _SIFTED_AT_ONCE)
+        rows = list(tx.exec(_from(query, position, wanted).limit(_SIFTED_AT_ONCE)))
         found += _sift(tx, rows, wanted)
         if len(found) > wanted.limit or len(rows) < _SIFTED_AT_ONCE:
             return wanted.cut(found, _sort_key)
@@ -103,27 +109,30 @@ def _sort_key(row: RunRow) -> tuple[float, int]:
 
 def _horizon(tx: Transaction, project_id: int, wanted: RunQuery) -> tuple[float, int] | None:
     """Where a quick search stops, if its filters have no index to skip runs by."""
-    is_narrow = any(getattr(wanted, name) for name in _NAMING_FILTERS)
-    if not wanted.quick or is_narrow or not any(getattr(wanted, name) for name in _UNINDEXED):
+    if (
+        not wanted.quick
+        or wanted.names_its_runs
+        or not any(getattr(wanted, name) for name in _UNINDEXED)
+    ):
         return None
     in_period = RunQuery(since=wanted.since, until=wanted.until)
     keys = _indexed(project_id, in_period, tx.now).with_only_columns(*_ORDER)
     found = (
         tx.connection()
-        .execute(_from(keys, wanted.position()).offset(_MOST_PASSED).limit(1))
+        .execute(_from(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1))
         .first()
     )
     return (found[0], found[1]) if found else None
 
 
-def _from(query: Any, position: tuple[float, int] | None) -> Any:
+def _from(query: Any, position: tuple[float, int] | None, wanted: RunQuery) -> Any:
+    started_at, key = _ORDER
+    # A few named runs are best fetched and then sorted. Adding 0 keeps the planner from walking
+    # the index of all runs in order to look for them.
+    order = (started_at + 0, key) if wanted.names_its_runs else _ORDER
     if position:
-        query = query.where(tuple_(*_ORDER) < position)
-    return query.order_by(*(column.desc() for column in _ORDER))
-
-
-def _after(tx: Transaction, query: Any, position: tuple[float, int] | None, most: int) -> list[Any]:
-    return list(tx.exec(_from(query, position).limit(most)))
+        query = query.where(tuple_(*order) < position)
+    return query.order_by(*(column.desc() for column in order))
 
 
 def _indexed(project_id: int, wanted: RunQuery, now: float) -> Any:

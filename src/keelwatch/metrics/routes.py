@@ -53,7 +53,7 @@ def router(metrics: Metrics) -> APIRouter:
 
     @routes.get("/scopes")
     def get_scopes(caller: Reader) -> Scopes:
-        """The services and environments that have sent events."""
+        """The services and environments that have sent events, up to 5 seconds ago."""
         return metrics.scopes(caller.project_id)
 
     return routes

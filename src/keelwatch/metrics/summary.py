@@ -25,6 +25,7 @@ from keelwatch.metrics.views import (
 from keelwatch.store.database import Database
 
 _MOST_LINES = 5
+_SCOPES_KEPT_FOR = 5.0
 # Each service is ranked as if it had these good runs too, so one failure alone does not lead.
 _BENEFIT_OF_DOUBT = 10
 
@@ -34,6 +35,7 @@ class Metrics:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._scopes: dict[int, tuple[float, Scopes]] = {}
 
     def summary(self, project_id: int, filters: Filters) -> Summary:
         with self._period(project_id, filters) as period:
@@ -81,6 +83,15 @@ class Metrics:
         return sorted(found, key=lambda model: (-(model.cost_usd or 0), -model.calls))
 
     def scopes(self, project_id: int) -> Scopes:
+        """Every page asks, so an answer is kept for a few seconds once there is anything in it."""
+        now = self._database.clock()
+        read_at, known = self._scopes.get(project_id, (0.0, None))
+        if known is None or not known.services or now - read_at >= _SCOPES_KEPT_FOR:
+            known = self._read_scopes(project_id)
+            self._scopes[project_id] = now, known
+        return known
+
+    def _read_scopes(self, project_id: int) -> Scopes:
         with self._period(project_id, Filters()) as period:
             active = [reading for reading in period.readings("events") if not reading.cell.is_empty]
         latest = max((reading.bucket for reading in active), default=None)

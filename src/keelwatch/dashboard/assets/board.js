@@ -127,6 +127,8 @@
     }
 
     useEffect(() => {
+      // These pages have charts, and the library can load while the server works on the first answer.
+      if (/^(incidents\/.+)?$/.test(location.pathname.slice(root.length))) keelwatch.loadPlotly(props.plotly);
       addEventListener("keydown", (event) => {
         if (event.key === "Escape") closePopovers(null);
         const search = document.querySelector("input[type=search]");

@@ -6,6 +6,7 @@
   const CONFIG = { displayModeBar: false, showTips: false, showAxisDragHandles: false, doubleClick: "reset" };
   let loading;
 
+  keelwatch.loadPlotly = loadPlotly;
   function loadPlotly(src) {
     return (loading ??= new Promise((onload) => {
       const onerror = () => (loading = undefined);
@@ -72,7 +73,11 @@
 
     useEffect(() => {
       const element = ref.current;
-      const sizes = new ResizeObserver(() => element.on && element.isConnected && Plotly.Plots.resize(element));
+      const sizes = new ResizeObserver(() => {
+        const drawn = element.querySelector(".main-svg");
+        const fits = drawn?.clientWidth === element.clientWidth && drawn?.clientHeight === element.clientHeight;
+        if (drawn && !fits && element.isConnected) Plotly.Plots.resize(element);
+      });
       sizes.observe(element);
       return () => {
         sizes.disconnect();

@@ -20,7 +20,7 @@ def card_for(visit: Visit, plan: RollbackPlan, *, links_to_release: bool = False
     done, after = plan.rollback, plan.aftermath
     told: dict[str, Node] = {}
     if done:
-        told["Rollback"] = dotted(
+        told["Ordered"] = dotted(
             f"{done.release} to {done.target}", f"by {done.actor}", ago(visit, done.created_at)
         )
         told["Status"] = (badge(done.status, _STATUSES[done.status]), " ", done.detail)

@@ -45,6 +45,8 @@ def markers(visit: Visit) -> list[Marker]:
 
 def completion(overview: Overview, marked: list[Marker]) -> Element:
     times = _times(overview.trend)
+    # By name, so that a service keeps its colour when the ranking changes.
+    by_name = sorted(overview.lines, key=lambda line: (line.service, line.environment))
     lines = [
         charts.line(
             place(line.service, line.environment),
@@ -54,7 +56,7 @@ def completion(overview: Overview, marked: list[Marker]) -> Element:
             customdata=line.ended,
             hovertemplate="%{y} of %{customdata:,}",
         )
-        for number, line in enumerate(overview.lines)
+        for number, line in enumerate(by_name)
     ]
     share_axis = {"range": [0, 1.04], "dtick": 0.25}
     return card(
