@@ -85,7 +85,8 @@ class LiveConfig:
         return self._main.loaded.config
 
     def of(self, project_id: int) -> ProjectConfig:
-        return self._file(project_id).loaded.config
+        config: ProjectConfig = self._file(project_id).loaded.config
+        return config
 
     def engine(self, project_id: int) -> Engine:
         return self._file(project_id).loaded.engine

@@ -33,7 +33,7 @@ class Traffic:
         self._numbers, self._random = count(), Random(1)
 
     def events(self, runs, rates, *, shares=None, model=None, pace=0.01, more=None):
-        """`rates` gives each release's completion, and `more` further events from a run's fields."""
+        """`rates` has each release's completion; `more` makes further events from a run."""
         events, owed = [], dict.fromkeys(rates, 0.5)
         for release in self._random.choices(list(rates), shares, k=runs):
             self.server.now += pace

@@ -68,7 +68,7 @@ class Exposition:
         yield SummaryMetricFamily(
             "keelwatch_ingest_seconds",
             "From a request's arrival until it is on disk",
-            self._meter.counts[project_id, "requests"],
+            int(self._meter.counts[project_id, "requests"]),
             self._meter.counts[project_id, "seconds"],
         )
 

@@ -64,4 +64,4 @@ def upgrade() -> None:
         )
 
     with op.batch_alter_table("tokens", schema=None) as batch_op:
-        batch_op.add_column(sa.Column("is_session", sa.Boolean(), nullable=True))
+        batch_op.add_column(sa.Column("is_session", sa.Boolean(), nullable=False))

@@ -24,7 +24,7 @@ class Token(Table, table=True):
     role: str
     secret_hash: str = Field(unique=True)
     # A board session is a short-lived token. It ends with the token that signed in, if any.
-    is_session: bool | None = None
+    is_session: bool = False
     parent_id: int | None = Field(
         default=None, foreign_key="tokens.id", ondelete="CASCADE", sa_type=BIG
     )
