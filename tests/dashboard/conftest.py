@@ -4,7 +4,8 @@ from tests.support.browser import CHROMIUM, NO_CHROMIUM, Visitor, chromium
 from tests.support.events import THREE_RULES
 
 
-@pytest.fixture(scope="package")
+# No wider: Playwright keeps an event loop running, which other tests' asyncio.run refuses.
+@pytest.fixture(scope="module")
 def browser():
     if CHROMIUM is None:
         pytest.skip(NO_CHROMIUM)

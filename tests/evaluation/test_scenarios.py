@@ -23,6 +23,7 @@ BAD_FILES = {
     "twice.yaml": ("[{name: a, input: 1}, {name: a, input: 2}]", "2 scenarios are named 'a'"),
     "regex.yaml": ("[{name: a, input: 1, expect: {matches: (}}]", "not a regular expression"),
     "cut.jsonl": ('{"name": "a", "input": 1}\n\n{"name": ', "cut.jsonl:3:10: invalid JSON"),
+    "zeros.yaml": ("[{name: a, input: 1, expect: 42.50}]", "in quotes"),
     "short.jsonl": ('{"name": "a", "input": 1}\n\n{"name": "b"}', "short.jsonl:3:1: input"),
 }
 

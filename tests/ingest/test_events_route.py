@@ -115,6 +115,11 @@ def test_only_bad_events_answer_422(watch):
     assert (reply.status_code, [r["field"] for r in reply.json()["rejected"]]) == (422, ["name"])
 
 
+def test_a_whole_number_may_be_written_as_a_float(watch):
+    watch.send(event("model_call", input_tokens=1200.0))
+    assert watch.run()["input_tokens"] == 1200
+
+
 def test_awkward_content_is_kept(watch):
     awkward = {"nul": "a\0b", "half": "\ud800", "nan": float("nan"), "huge": 2**64}
     assert post(watch, json.dumps([call(args=awkward, error="a\0b")])).json()["accepted"] == 1

@@ -50,6 +50,7 @@ LOOPS = {
     "different calls, equal results": (calls("abcdefghijklm"), []),
     "no arguments known": (loop(times=20, args=None), []),
     "no result known": (loop(times=20, result=None), []),
+    "blanked": (loop(times=20, args="", result=""), []),
     "redacted": (loop(times=20, args="__REDACTED__", result="[REDACTED]"), []),
     "unknown content ends the streak": ([*loop(times=6), call(args=None), *loop(times=6)], [13]),
     "again only after being false": ([*loop(), call(args="new"), *loop(times=6)], [7, 14]),

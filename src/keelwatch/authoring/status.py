@@ -149,7 +149,7 @@ def _status(
             "name": name,
             "condition": rule.condition.text,
             "kind": "run" if is_run_rule else "window",
-            "window": None if is_run_rule else str(rule.window),
+            "window": str(rule.window) if rule.condition.sources - {"events"} else None,
             "severity": rule.severity,
             "actions": [str(action) for action in rule.action],
             "mode": rule.mode,

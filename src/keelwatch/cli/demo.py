@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -61,6 +62,8 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
 
         # The SDK logs under this very name, and would complain as the server shuts down.
         logging.getLogger("keelwatch").addFilter(lambda record: False)
+        # Its terminal has closed.
+        hosting.on_hangup(lambda: os.kill(os.getpid(), signal.SIGTERM))
         try:
             hosting.run(server, listener, on_ready=begin)
         finally:

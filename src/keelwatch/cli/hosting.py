@@ -96,10 +96,17 @@ def build(settings: Settings, config_file: Path | None, address: str) -> Server:
         return Server(settings, config_file, address)
 
 
+def on_hangup(react: Callable[[], object]) -> None:
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=react).start())
+
+
 def run_worker(
     config_file: Path | None, address: str, listener: socket.socket, tls: Tls | None
 ) -> None:
-    run(build(read_settings(), config_file, address), listener, lambda: None, tls)
+    server = build(read_settings(), config_file, address)
+    on_hangup(server.config.reload)
+    run(server, listener, lambda: None, tls)
 
 
 def run(
@@ -108,10 +115,6 @@ def run(
     """Serve until SIGINT or SIGTERM, and finish what was accepted before returning."""
     logs.set_up(server.settings.log_format)
     _tune_interpreter()
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(
-            signal.SIGHUP, lambda *_: threading.Thread(target=server.config.reload).start()
-        )
     # uvicorn raises the signal again once it has shut down. That is a clean stop, not a crash.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

@@ -42,5 +42,6 @@ def serve(
     listener = hosting.listen(host, port)
     address = hosting.address_of(listener, tls)
     server = hosting.build(hosting.read_settings(), config, address)
+    hosting.on_hangup(server.config.reload)
     with beside(workers - 1, partial(hosting.run_worker, config, address, listener, tls)):
         hosting.run(server, listener, on_ready=partial(greet, server), tls=tls)

@@ -28,7 +28,10 @@ def _text(value: Any) -> Any:
 
 
 def _texts(value: Any) -> Any:
-    return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, float) for item in items):
+        raise ValueError('put a number with decimals in quotes, such as "42.50", to keep its zeros')
+    return [_text(item) for item in items]
 
 
 def _quantity(value: Any) -> Any:

@@ -18,6 +18,8 @@ from keelwatch.runs.events import Event
 EVENT_TYPES = [kind.__struct_config__.tag for kind in get_args(Event)]
 
 _one: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+# For events that the strict one refuses: it also takes 1200.0 and "1200" for a count.
+_lenient: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False)
 _many = msgspec.json.Decoder(list[Event])
 _UNREADABLE = (ValueError, RecursionError)
 
@@ -50,8 +52,11 @@ def decode_one(item: bytes) -> Event | InvalidEventError:
     try:
         try:
             return _one.decode(item)
-        except msgspec.ValidationError:
-            raise
+        except msgspec.ValidationError as strict_error:
+            try:
+                return _lenient.decode(item)
+            except msgspec.ValidationError:
+                raise strict_error from None
         except msgspec.DecodeError:
             return _one.decode(as_strict_json(item))
     except msgspec.ValidationError as error:

@@ -54,7 +54,7 @@ class Retention(Section):
     runs: Keep = Field(default_factory=Keep)
     rollups: Keep = Field(default_factory=Keep)
 
-    @field_validator("*", mode="before")
+    @field_validator("*", mode="before", json_schema_input_type=Keep | str)
     @classmethod
     def _allows_a_bare_age(cls, limits: Any) -> Any:
         return {"keep": limits} if isinstance(limits, str) else limits

@@ -110,8 +110,14 @@ class Hearing:
     def summary(self) -> str:
         sentences = [self.finding]
         if wait := self.wait:
-            more = f"about {wait.runs:,} more runs" if wait.runs else "the runs that are under way"
+            more = (
+                f"about {max(wait.runs, 2):,} more runs"
+                if wait.runs
+                else "the runs that are under way"
+            )
             time = f", or about {format_duration(wait.seconds)}" if wait.seconds else ""
+            if wait.seconds and self.delay.most > wait.seconds / 2:
+                time = f", and about {format_duration(wait.seconds)} for their feedback to come in"
             sentences.append(f"A verdict needs {more}{time}")
         elif self.judgement.verdict == "undecided":
             sentences.append(

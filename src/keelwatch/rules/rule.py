@@ -216,7 +216,7 @@ class Rule(Section):
             raise ValueError("if_unhandled is for conditions about one run. Use 'for' to wait")
         return page
 
-    @field_validator("inhibited_by", mode="before")
+    @field_validator("inhibited_by", mode="before", json_schema_input_type=Inhibition | OneOrMore)
     @classmethod
     def _allows_bare_rule_names(cls, inhibition: Any) -> Any:
         return inhibition if isinstance(inhibition, dict) else {"rule": inhibition}

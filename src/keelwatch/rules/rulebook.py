@@ -116,7 +116,7 @@ class Rulebook(Section):
             )
         return rules
 
-    @field_validator("rates", mode="before")
+    @field_validator("rates", mode="before", json_schema_input_type=dict[str, Rate | str])
     @classmethod
     def _allows_bare_conditions(cls, rates: Any) -> Any:
         if not isinstance(rates, dict):

@@ -46,7 +46,9 @@ def _likely_finish(run: Run) -> Finish | None:
     if not standing:
         return trace
     last = max(end.at for end in standing.values())
-    if trouble := standing.get("trouble"):
+    trouble = standing.get("trouble")
+    # Unless another attempt began once it was over, and has ended since.
+    if trouble and not trouble.at <= run.turn_began_at < last:
         return Finish(last, trouble.status, trouble.reason)
     if "agent" not in standing and run.model_calls > run.max_turns:
         return Finish(last, "failed", STEP_LIMIT)

@@ -146,6 +146,10 @@ class Usage(Metered, tag="usage", kw_only=True):
     source: Annotated[
         Name, Meta(description="Whose totals they are. The highest of each source are added up.")
     ] = ""
+    parent_id: Annotated[
+        Name | None,
+        Meta(description="Sources are added up by parent, and only the highest sum counts."),
+    ] = None
 
 
 class Message(BaseEvent, tag="message", kw_only=True):

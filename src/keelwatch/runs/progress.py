@@ -10,6 +10,7 @@ NO_PROGRESS_BELOW = 0.4
 
 _FINGERPRINT_SIZE = 8
 _UNKNOWN = bytes(_FINGERPRINT_SIZE)
+_BLANK = b'""'
 # What instrumentations send in place of content that they withhold.
 _WITHHELD = frozenset({None, b'"__REDACTED__"', b'"[REDACTED]"', b'"<redacted>"', b'"[redacted]"'})
 
@@ -30,6 +31,8 @@ def step_digest(tool: str, args: bytes | None, result: bytes | None, error: str 
         args = None
     if result in _WITHHELD:
         result = None
+    if args == _BLANK and result in (None, _BLANK):  # As a scrubber leaves them.
+        args = None
     if args is None or (result is None and not error):
         fingerprint = _UNKNOWN
     else:

@@ -45,6 +45,7 @@ class Totals(Struct, array_like=True, order=True, gc=False):
     cost_usd: float
     model: str
     at: float
+    level: str = ""
 
 
 class Half(Struct, array_like=True, gc=False):

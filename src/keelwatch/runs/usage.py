@@ -52,6 +52,7 @@ def record_totals(run: Run, usage: Usage, at: float) -> None:
         usage.cost_usd or 0.0,
         usage.model or "",
         at,
+        usage.parent_id or "",
     )
     run.totals[usage.source] = max(known, totals) if known else totals
     _count_totals(run)
@@ -70,12 +71,24 @@ def totals_as_calls(run: Run) -> list[ModelCall]:
             cache_write_tokens=totals.cache_write_tokens,
             cost_usd=totals.cost_usd if totals.is_priced else None,
         )
-        for totals in run.totals.values()
+        for totals in _counting(run)
     ]
 
 
+def _counting(run: Run) -> list[Totals]:
+    """Agents side by side add up, and the agent above them repeats their sum."""
+    levels: dict[str, list[Totals]] = {}
+    for _, totals in sorted(run.totals.items(), key=lambda item: (item[1].level, item[0])):
+        levels.setdefault(totals.level, []).append(totals)
+    return max(
+        levels.values(),
+        key=lambda level: sum(totals.input_tokens + totals.output_tokens for totals in level),
+        default=[],
+    )
+
+
 def _count_totals(run: Run) -> None:
-    reported = run.totals.values()
+    reported = _counting(run)
     run.input_tokens = sum(totals.input_tokens for totals in reported)
     run.output_tokens = sum(totals.output_tokens for totals in reported)
     run.cache_read_tokens = sum(totals.cache_read_tokens for totals in reported)

@@ -265,9 +265,16 @@ class Client:
         """Events that were lost to a full buffer, rejected by the server, or unsent at `close`."""
         return self._server.dropped if self._server else 0
 
-    def flush(self, timeout: float = 5.0) -> bool:
-        """Wait until the server has the events so far. If False, they are kept and sent later."""
-        return self._server is None or self._server.flush(timeout)
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until the server has the events so far. If False, they are kept and sent later.
+
+        With no timeout it waits 5 seconds at most, and not at all for a server that is down.
+        """
+        if self._server is None:
+            return True
+        return self._server.flush(
+            5.0 if timeout is None else timeout, is_patient=timeout is not None
+        )
 
     def close(self, timeout: float = 5.0) -> None:
         """Flush, and stop the background threads. This happens by itself at exit."""

@@ -83,15 +83,19 @@ class Reporter:
         if not self._failures:
             self._is_urgent.set()
 
-    def flush(self, timeout: float) -> bool:
-        """Gives up early on a server that is plainly down or refusing."""
+    def flush(self, timeout: float, *, is_patient: bool = False) -> bool:
+        """Unless patient, it gives up early on a server that is plainly down or refusing."""
         with self._lock:
             wanted, tries, dropped = self._added, self._tries, self.dropped
             self._flushes += 1
             self._is_urgent.set()
             try:
                 self._progress.wait_for(
-                    lambda: self._settled >= wanted or self._last_hopeless_try > tries, timeout
+                    lambda: (
+                        self._settled >= wanted
+                        or (self._last_hopeless_try > tries and not is_patient)
+                    ),
+                    timeout,
                 )
             finally:
                 self._flushes -= 1

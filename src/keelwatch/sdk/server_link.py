@@ -81,8 +81,8 @@ class ServerLink(Link):
         if self._listener:
             self._listener.has_tried.wait(self._ready_by - time.monotonic())
 
-    def flush(self, timeout: float) -> bool:
-        return self._reporter is None or self._reporter.flush(timeout)
+    def flush(self, timeout: float, *, is_patient: bool) -> bool:
+        return self._reporter is None or self._reporter.flush(timeout, is_patient=is_patient)
 
     def close(self, timeout: float = EXIT_FLUSH_SECONDS) -> None:
         with self._connecting:

@@ -357,3 +357,35 @@ def test_a_run_that_resumes_closes_the_one_that_waited(start, order):
         "aa": ("waiting", None),
     }
     assert (server.summary()["task_completion_rate"], server.incidents()) == (1, [])
+
+
+def sub_agent(number, **options):
+    return agent(number, number + 1, f"sub-{number}", parent=ROOT, **options) | {
+        "spanId": f"{number:016}"
+    }
+
+
+def test_sub_agents_that_each_make_the_same_call_are_no_loop(start):
+    server = start()
+    calls = [tool(n, parent=f"{n:016}") for n in range(1, 9)]
+    send(server, *calls, *map(sub_agent, range(1, 9)), agent(0, 10))
+    assert (server.run(TRACE)["steps"], server.run(TRACE)["fired"]) == (8, [])
+
+
+def test_an_agent_that_succeeds_on_its_second_attempt_has_completed(start):
+    server = start()
+    send(
+        server,
+        sub_agent(1, raises=DOWN),
+        sub_agent(2),
+        span("POST /chat", 0, 4, parent=None, spanId=ROOT),
+    )
+    assert server.run(TRACE)["status"] == "completed"
+
+
+def test_the_totals_of_agents_side_by_side_add_up_and_their_parents_do_not(start):
+    server = start()
+    send(server, sub_agent(1, attributes=TOTALS), sub_agent(2, attributes=TOTALS))
+    assert server.run(TRACE)["input_tokens"] == 600
+    send(server, agent(0, 4, attributes=TOTALS | {"gen_ai.usage.input_tokens": 600}))
+    assert server.run(TRACE)["input_tokens"] == server.summary()["input_tokens"] == 600

@@ -170,10 +170,11 @@ def pause(span: Span) -> Waiting:
 
 
 def totals(span: Span, model: Any, provider: Any, tokens: TokenCounts) -> list[Event]:
-    """An agent's own sum of its tokens. Spans around it repeat that sum, so all are one source."""
+    """An agent's own sum of its tokens, which the spans around it may repeat."""
     if not any(tokens):
         return []
     usage = Usage(run_id=span.trace_id, id=f"{span.span_id}:usage", time=span.end_ns / 1e9)
+    usage.source, usage.parent_id = span.span_id, span.parent_id
     meter(usage, model, provider, tokens)
     return [usage]
 

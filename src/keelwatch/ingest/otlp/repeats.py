@@ -4,11 +4,13 @@ A call and the span around it end within moments of each other, so they nearly a
 together. Nothing here is needed for the final state of a run that is instrumented once.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import TypeAlias
 
 from keelwatch.ingest.otlp.spans import Span
-from keelwatch.runs.events import Event, ModelCall, RunFinished, ToolCall
+from keelwatch.runs.events import Event, ModelCall, RunFinished, RunStarted, ToolCall
 
 # By trace id and span id. The span's main event comes first.
 Read: TypeAlias = dict[tuple[str, str | None], tuple[Span, list[Event]]]
@@ -54,6 +56,23 @@ def mark_sub_agents(read: Read) -> None:
                 event.scope = "sub_agent"
 
 
+def name_sub_agents_calls(read: Read) -> None:
+    """Several sub-agents that each make the same call are no loop, so each call gets its agent.
+
+    One agent's calls are left alone: its earlier ones came before its name was known.
+    """
+    agents: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for span, events in read.values():
+        if events and type(events[0]) is RunStarted and events[0].agent and span.parent_id:
+            agents[span.trace_id][span.span_id] = events[0].agent
+    several = {trace: names for trace, names in agents.items() if len(set(names.values())) > 1}
+    for span, events in read.values() if several else ():
+        names = several.get(span.trace_id)
+        if names and events and type(events[0]) is ToolCall and not events[0].agent:
+            above = (outer.span_id for outer, _ in _spans_above(span, read))
+            events[0].agent = next((names[span_id] for span_id in above if span_id in names), None)
+
+
 def _are_twins(inner: Span, call: ModelCall, around: Span, twin: ModelCall) -> bool:
     """For calls that are not parent and child, as when a framework does not pass on its context."""
     return (
@@ -66,10 +85,12 @@ def _are_twins(inner: Span, call: ModelCall, around: Span, twin: ModelCall) -> b
 
 
 def _is_in_tool(span: Span, read: Read) -> bool:
+    return any(events and type(events[0]) is ToolCall for _, events in _spans_above(span, read))
+
+
+def _spans_above(span: Span, read: Read) -> Iterator[tuple[Span, list[Event]]]:
     for _ in range(_NESTED_WITHIN):
         if (parent := read.get((span.trace_id, span.parent_id))) is None:
-            return False
-        span, events = parent
-        if events and type(events[0]) is ToolCall:
-            return True
-    return False
+            return
+        yield parent
+        span = parent[0]

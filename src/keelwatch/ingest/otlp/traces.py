@@ -38,6 +38,7 @@ def translate(
             yield InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}")
     repeats.count_calls_once(read)
     repeats.mark_sub_agents(read)
+    repeats.name_sub_agents_calls(read)
     shipit.count_sub_agents_once(read.values())
     for _, events in read.values():
         yield from events
