@@ -135,8 +135,7 @@ class Server:
 
     def _api(self) -> FastAPI:
         api = create_api(self._lifespan, ingest_routes.SCHEMAS)
-        # Routes are tried in order, so the busiest comes first.
-        api.include_router(ingest_routes.router(self.intake))
+        ingest_routes.add_to(api, self.intake)
         api.include_router(otlp_routes.router(self.intake))
         api.include_router(self.coverage.router())
         api.include_router(history_routes.router(self.history, self.config.of))

@@ -1,6 +1,5 @@
 """Backtests over a project's stored history."""
 
-import gc
 import os
 import threading
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from keelwatch.api.queries import Filters
 from keelwatch.authoring.replay import Replay
 from keelwatch.authoring.report import Backtest, backtest, combine
 from keelwatch.authoring.stored_runs import Selection, extent, stored_runs
+from keelwatch.ingest.worker import yield_to_the_server
 from keelwatch.rules import yaml_file
 from keelwatch.rules.actions import KILL
 from keelwatch.rules.condition import Condition, InvalidConditionError
@@ -73,7 +73,7 @@ class Backtests:
         try:
             parts = [replace(selection, among=services) for services in _shared_out(runs)]
             with ProcessPoolExecutor(
-                len(parts), get_context("spawn"), _yield_to_the_server
+                len(parts), get_context("spawn"), yield_to_the_server
             ) as workers:
                 return combine(list(workers.map(job, parts)))
         finally:
@@ -111,13 +111,6 @@ def _shared_out(runs: dict[str, int]) -> list[tuple[str, ...]]:
     for service in sorted(runs, key=lambda name: -runs[name]):
         min(parts, key=lambda part: sum(part.values()))[service] = runs[service]
     return [tuple(part) for part in parts]
-
-
-def _yield_to_the_server() -> None:
-    if hasattr(os, "nice"):
-        os.nice(10)
-    gc.freeze()
-    gc.set_threshold(50_000)
 
 
 def _run(

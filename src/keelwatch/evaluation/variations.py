@@ -86,6 +86,8 @@ class Variator:
             return text
 
         expect = _each_text(example.expect.model_dump(mode="json", exclude_unset=True), fill)
+        for name in {"contains", "not_contains"} & expect.keys():
+            expect[name] = [as_plain_text(wanted) for wanted in expect[name]]
         filled = {"input": _each_text(example.input, fill), "expect": Expectation(**expect)}
         return example.model_copy(update=filled)
 

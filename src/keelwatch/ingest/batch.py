@@ -4,6 +4,7 @@ Large bodies are prepared in a worker process, so this module imports no databas
 """
 
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from operator import attrgetter
@@ -80,6 +81,7 @@ class Batch(msgspec.Struct):
     rejected: list[Rejection]
     has_ends_of_traces: bool = False
     names: set[Name] = set()
+    to_seal: Privacy | None = None  # None once that is done.
 
 
 class Preparation(msgspec.Struct, frozen=True):
@@ -94,6 +96,13 @@ class Preparation(msgspec.Struct, frozen=True):
 
 
 def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
+    batch = admit(items, how)
+    seal([batch])
+    return batch
+
+
+def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
+    """The batch has yet to be sealed."""
     admitted, rejected = [], []
     for index, item in enumerate(items):
         try:
@@ -110,15 +119,27 @@ def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Bat
                 f"over {MAX_REJECTIONS:,} events are invalid, so none was taken. First: {first}"
             )
 
-    protect(admitted, how.privacy)
-    contents = event_format.compress([entry.content for entry in admitted])
-    for entry, content in zip(admitted, contents, strict=True):
-        entry.content = content
     admitted.sort(key=attrgetter("event.time"))
     ends_traces = any(is_end_of_trace(entry.event) for entry in admitted)
-    return Batch(
-        how.inlet, admitted, rejected, ends_traces, names_in([entry.event for entry in admitted])
-    )
+    names = names_in([entry.event for entry in admitted])
+    return Batch(how.inlet, admitted, rejected, ends_traces, names, how.privacy)
+
+
+def seal(batches: Iterable[Batch]) -> None:
+    """Mask and compress. Both give up the GIL, so small batches are best sealed together."""
+    by_privacy: dict[Privacy, list[Admitted]] = defaultdict(list)
+    unsealed = [batch for batch in batches if batch.to_seal]
+    for batch in unsealed:
+        by_privacy[batch.to_seal] += batch.events  # type: ignore[index]
+    for privacy, entries in by_privacy.items():
+        protect(entries, privacy)
+    entries = [entry for batch in unsealed for entry in batch.events]
+    for entry, content in zip(
+        entries, event_format.compress([e.content for e in entries]), strict=True
+    ):
+        entry.content = content
+    for batch in unsealed:
+        batch.to_seal = None
 
 
 def is_end_of_trace(event: Event) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from keelwatch.ingest.batch import Batch
+from keelwatch.ingest.batch import Batch, seal
 from keelwatch.ingest.recorder import Receipt, Recorder
 from keelwatch.store.database import StoreUnavailableError
 
@@ -64,6 +64,7 @@ class Committer:
 
     def _write(self, batches: Sequence[Batch]) -> Sequence[Receipt | Exception]:
         try:
+            seal(batches)
             return self._recorder.record(batches)
         except Exception as error:
             if len(batches) == 1 or isinstance(error, StoreUnavailableError):

@@ -14,8 +14,7 @@ from keelwatch.ingest.batch import (
     Decoder,
     Inlet,
     Preparation,
-    prepare,
-    prepare_packed,
+    admit,
     unpack_batch,
 )
 from keelwatch.ingest.body import Budget
@@ -26,6 +25,7 @@ from keelwatch.ingest.meter import Meter
 from keelwatch.ingest.privacy import Privacy
 from keelwatch.ingest.recorder import Receipt, Recorder
 from keelwatch.ingest.settings import IntakeSections
+from keelwatch.ingest.worker import prepare_in_worker
 from keelwatch.store.database import Clock, StoreUnavailableError
 
 # Larger bodies are prepared in worker processes, beside the writer instead of under its GIL.
@@ -96,11 +96,11 @@ class Intake:
             Privacy(content.store, content.mask),
         )
         if len(body) <= _INLINE_BYTES:
-            batch = prepare(decode(body), how)
+            batch = admit(decode(body), how)
         else:
             try:
                 packed = await to_process.run_sync(
-                    prepare_packed, decode, body, how, limiter=self._workers
+                    prepare_in_worker, decode, body, how, limiter=self._workers
                 )
             except BrokenWorkerProcess as error:
                 raise StoreUnavailableError("a worker process stopped") from error

@@ -1,7 +1,7 @@
 from typing import Any, cast, get_args
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import FastAPI, Request, Response
 
 from keelwatch.access.callers import caller_of
 from keelwatch.api.errors import RequestError
@@ -62,11 +62,7 @@ _REPLIES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def router(intake: Intake) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["Events"])
-
-    # It takes the bare request, because FastAPI's parsing would cost more than storing an event.
-    @routes.post("/events", openapi_extra=_REQUEST, responses=_REPLIES, response_class=Response)
+def add_to(api: FastAPI, intake: Intake) -> None:
     async def send_events(request: Request) -> Response:
         """Takes one event, an array or JSON Lines, gzipped or not.
 
@@ -84,7 +80,16 @@ def router(intake: Intake) -> APIRouter:
             media_type="application/json",
         )
 
-    return routes
+    # The plain route answers, because FastAPI's handling would cost as much as storing an event.
+    api.add_route("/v1/events", send_events, ["POST"], include_in_schema=False)
+    describe = api.post(
+        "/v1/events",
+        tags=["Events"],
+        openapi_extra=_REQUEST,
+        responses=_REPLIES,
+        response_class=Response,
+    )
+    describe(send_events)
 
 
 def origin_of(request: Request) -> Origin:

@@ -47,9 +47,14 @@ def _likely_finish(run: Run) -> Finish | None:
         return trace
     last = max(end.at for end in standing.values())
     trouble = standing.get("trouble")
-    # Unless another attempt began once it was over, and has ended since.
-    if trouble and not trouble.at <= run.turn_began_at < last:
+    if trouble and not _was_retried(run, trouble, standing.get("agent")):
         return Finish(last, trouble.status, trouble.reason)
     if "agent" not in standing and run.model_calls > run.max_turns:
         return Finish(last, "failed", STEP_LIMIT)
     return Finish(last, "completed", "")
+
+
+def _was_retried(run: Run, trouble: Finish, success: Finish | None) -> bool:
+    """Whether another agent began once the trouble was over, and has completed since."""
+    began_at = run.turn_began_at
+    return success is not None and run.worked_at < began_at and trouble.at <= began_at < success.at

@@ -8,7 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 
 _SQLITE = (
     # The first two only take effect on a new file.
-    "page_size=8192",
+    "page_size=16384",
     "auto_vacuum=INCREMENTAL",
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -16,7 +16,7 @@ _SQLITE = (
     "foreign_keys=ON",
     "journal_size_limit=67108864",
     "cache_size=-49152",
-    "wal_autocheckpoint=3000",
+    "wal_autocheckpoint=2000",
 )
 _POSTGRES = {
     "synchronous_commit": "on",
