@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
@@ -62,13 +63,16 @@ class Ticker:
 
     def start(self) -> None:
         self.tick()
-        self._scheduler.add_job(self.tick, "interval", seconds=TICK_SECONDS)
-        self._scheduler.add_job(_paced(self.check_windows), "interval", seconds=CHECK_SECONDS)
-        self._scheduler.add_job(self.prune, "interval", seconds=PRUNE_SECONDS)
-        for what in self._duties:
-            self._scheduler.add_job(
-                _paced(partial(self.do_duties, what)), "interval", seconds=TICK_SECONDS
-            )
+        jobs = [
+            (self.tick, TICK_SECONDS),
+            (_paced(self.check_windows), CHECK_SECONDS),
+            (self.prune, PRUNE_SECONDS),
+            *((_paced(partial(self.do_duties, what)), TICK_SECONDS) for what in self._duties),
+        ]
+        for number, (job, seconds) in enumerate(jobs):
+            # Spread over the tick: all at once, they would hold up a page.
+            first = datetime.now(UTC) + timedelta(seconds=TICK_SECONDS * (1 + number / len(jobs)))
+            self._scheduler.add_job(job, "interval", seconds=seconds, start_date=first)
         self._scheduler.start()
 
     def stop(self) -> None:

@@ -147,6 +147,6 @@ def run(
 def _tune_interpreter() -> None:
     # What start-up made lives for ever, and a batch makes many objects and no cycles.
     gc.freeze()
-    gc.set_threshold(200_000, 10, 10)
+    gc.set_threshold(25_000, 10, 10)
     # A thread that comes back from the database should not wait 5 ms for its turn.
     sys.setswitchinterval(0.0003)
