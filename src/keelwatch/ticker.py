@@ -29,6 +29,8 @@ TICK_SECONDS = 1
 PRUNE_SECONDS = 5
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0
+# Readers add up whatever is not merged yet, so the backlog of a large import is worth more.
+_MERGE_SECONDS = 2.5
 _CPU_SHARE = 0.01
 # Window rules are then still checked every 4 seconds.
 _LONGEST_REST = 3.5
@@ -118,7 +120,7 @@ class Ticker:
             return
         for project_id in self._projects:
             with _duty("merge rollups"):
-                _work_off(partial(rollups.merge_deltas, self._database, project_id))
+                _work_off(partial(rollups.merge_deltas, self._database, project_id), _MERGE_SECONDS)
             with _duty("check window rules"):
                 self._windows.check(project_id, self._config.of(project_id), downtime)
 

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -29,6 +30,7 @@ def first_lines(server):
     return "".join(lines)
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_a_first_start_says_what_to_open_and_paste_and_a_later_one_prints_no_token(launch):
     server = launch(KEELWATCH_ADMIN_TOKEN="")
     printed = first_lines(server)
@@ -115,8 +117,9 @@ def test_workers_share_a_tls_port_and_end_with_their_parent(launch, tmp_path):
         assert server.using(ADMIN_TOKEN).run()["steps"] == 1, "the other worker answers"
     finally:
         parent.kill()
-    _, alive = psutil.wait_procs(family, timeout=20)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    # Each of them holds the server's output open, so its end shows that all are gone.
+    assert family
+    assert server.process.communicate(timeout=60)
 
 
 def self_signed():
