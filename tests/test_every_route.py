@@ -186,3 +186,15 @@ def test_no_generated_request_gets_a_500(busy):
 
         fuzz()
     assert sorted(failures) == []
+
+
+def test_no_route_reads_an_endless_body_or_trips_on_half_a_character(watch):
+    as_json = {"content-type": "application/json"}
+    for path, mebibytes in (("/v1/tokens", 49), ("/v1/callbacks/flagger/promotion", 5)):
+        body = (b" " * 2**20 for _ in range(mebibytes))
+        assert watch.http.post(path, content=body, headers=as_json).status_code == 413
+    for service in (rb'"\ud800"', rb'"\u0000"'):
+        body = b'{"service": %b}' % service
+        assert (
+            watch.http.post("/v1/rules/backtest", content=body, headers=as_json).status_code == 422
+        )

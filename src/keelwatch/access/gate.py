@@ -4,9 +4,10 @@ from collections.abc import Callable
 from urllib.parse import quote, urlencode
 
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, RedirectResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelwatch.access.callers import Caller
 from keelwatch.access.tokens import Tokens
@@ -32,6 +33,8 @@ OPEN_PATHS = frozenset(
         SIGN_IN_PATH,
     }
 )
+# For routes with no limit of their own. Ingest's is lower, and has its own way of saying so.
+_MOST_BYTES, _MOST_BYTES_WITHOUT_TOKEN = 48 * 2**20, 4 * 2**20
 
 
 class Gate:
@@ -58,7 +61,8 @@ class Gate:
         except StoreUnavailableError as error:
             refusal = unavailable(error)
         answer = self._restate(HTTPConnection(scope), refusal) if refusal else self._app
-        return await answer(scope, receive, send)
+        limit = _MOST_BYTES if "caller" in scope else _MOST_BYTES_WITHOUT_TOKEN
+        return await answer(scope, _limited(receive, limit), send)
 
     def _place_under_prefix(self, scope: Scope) -> None:
         """A proxy may or may not strip the sub-path. Either way the app sees it as its root."""
@@ -109,6 +113,20 @@ class Gate:
             else "send a token in the header 'Authorization: Bearer TOKEN'"
         )
         return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    received = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise HTTPException(413, f"this body is over {limit >> 20} MiB")
+        return message
+
+    return receive_within_limit
 
 
 def is_cross_site(request: HTTPConnection) -> bool:

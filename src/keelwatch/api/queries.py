@@ -14,12 +14,13 @@ from keelwatch.api.times import parse_moment
 Item = TypeVar("Item")
 Row = TypeVar("Row")
 RowId = Annotated[int, Path(ge=0, le=2**63 - 1)]
+_Name = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 _Position = tuple[float, Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]
 
 
 class Filters(BaseModel):
-    service: str | None = None
-    environment: str | None = None
+    service: _Name | None = None
+    environment: _Name | None = None
     since: str | None = Field(default=None, description="A length of time such as `1h`, or a time.")
     until: str | None = Field(default=None, description="Like `since`. Default: no end.")
 
