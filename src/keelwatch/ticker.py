@@ -20,12 +20,11 @@ from keelwatch.metrics import rollups
 from keelwatch.operations.retention import Pruner
 from keelwatch.rules.window_judge import CHECK_SECONDS
 from keelwatch.store.database import Database, StoreUnavailableError
-from keelwatch.store.duties import Downtime, Lease
+from keelwatch.store.duties import TICK_SECONDS, Downtime, Lease
 from keelwatch.store.tables.access import Project
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 1
 PRUNE_SECONDS = 5
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0

@@ -13,11 +13,10 @@ from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.run_judge import RunJudge
 from keelwatch.runs.events import Event, seconds
 from keelwatch.runs.state import Run
+from keelwatch.store.duties import TICK_SECONDS
 
 # Window rules catch up after this many runs, so that little waits in memory.
 _RUNS_PER_ADVANCE = 500
-# What fell due less than this before an event arrived, the ticker had not yet noticed.
-_TICK = 1.0
 
 
 class PastRun(NamedTuple):
@@ -82,8 +81,9 @@ class Replay:
         run, judge = Run(), self._judge
         replayed, counted = Replayed(past.run_id, run), None
         for event, arrived_at in zip(past.events, past.arrivals, strict=True):
-            if run.events and arrived_at - run.heard_at > _TICK:
-                replayed.note(judge.wake(run, arrived_at - _TICK))
+            # What fell due within a tick of this event's arrival had not been noticed yet.
+            if run.events and arrived_at - run.heard_at > TICK_SECONDS:
+                replayed.note(judge.wake(run, arrived_at - TICK_SECONDS))
                 if run.given_up_at is not None:
                     counted = self._recount(run, counted)
             # Timers first, so that a kill is not credited with the event that came after it.

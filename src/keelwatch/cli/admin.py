@@ -8,12 +8,11 @@ from urllib.parse import quote
 import typer
 
 from keelwatch.cli.api import Api
+from keelwatch.cli.listing import Since, Until
 from keelwatch.cli.output import AsJson, OutputFile, fail, show, table
 
 tokens = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
 audit = typer.Typer(no_args_is_help=True, help="Who did what.")
-
-Since = Annotated[str | None, typer.Option(help="Such as 24h, or a date.")]
 
 
 @tokens.command("create")
@@ -60,7 +59,7 @@ def list_entries(since: Since = "7d", as_json: AsJson = False, output: OutputFil
 
 
 @audit.command("export")
-def export_log(since: Since = None, until: Since = None, output: OutputFile = None) -> None:
+def export_log(since: Since = None, until: Until = None, output: OutputFile = None) -> None:
     """Write the log, and each tool call with its constraint decision, as JSON Lines."""
     chunks = Api(timeout=600).stream("/v1/audit/export", since=since, until=until)
     try:

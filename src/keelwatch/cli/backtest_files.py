@@ -14,9 +14,8 @@ from keelwatch.authoring.backtests import BacktestRequest, rulebook_for
 from keelwatch.authoring.replay import PastRun, Replay, as_past_runs
 from keelwatch.authoring.report import backtest
 from keelwatch.cli.output import fail, printable
-from keelwatch.ingest.batch import Inlet, Preparation, prepare
+from keelwatch.ingest.batch import Inlet, Preparation, admit
 from keelwatch.ingest.files.reader import read_file
-from keelwatch.ingest.privacy import Privacy
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.runs.events import Event, seconds
 from keelwatch.runs.identity import learn_identity
@@ -53,9 +52,9 @@ def backtest_files(paths: list[Path], request: dict[str, Any]) -> dict[str, Any]
 
 def _events(path: Path, rulebook: Rulebook, now: float, problems: list[str]) -> Iterator[Event]:
     entries, policy = read_file(path), rulebook.tool_policy
-    how = Preparation(Inlet(0), now, policy.reads_arguments, rulebook.price_list, Privacy("raw"))
+    how = Preparation(Inlet(0), now, policy.reads_arguments, rulebook.price_list)
     while chunk := list(islice(entries, _EVENTS_AT_ONCE)):
-        batch = prepare((entry.item for entry in chunk), how)
+        batch = admit((entry.item for entry in chunk), how)
         problems += [f"{chunk[r.index].place(path)}: {r.reason}" for r in batch.rejected]
         yield from (entry.event for entry in batch.events)
 

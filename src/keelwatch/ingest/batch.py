@@ -5,8 +5,9 @@ Large bodies are prepared in a worker process, so this module imports no databas
 
 import gc
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from operator import attrgetter
 from typing import TypeAlias, get_args
 
@@ -125,20 +126,19 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
     return Batch(how.inlet, admitted, rejected, ends_traces, names, how.privacy)
 
 
-def seal(batches: Iterable[Batch]) -> None:
+def seal(batches: Sequence[Batch]) -> None:
     """Mask and compress. Both give up the GIL, so small batches are best sealed together."""
     by_privacy: dict[Privacy, list[Admitted]] = defaultdict(list)
-    unsealed = [batch for batch in batches if batch.to_seal]
-    for batch in unsealed:
-        by_privacy[batch.to_seal] += batch.events  # type: ignore[index]
+    for batch in batches:
+        if batch.to_seal:
+            by_privacy[batch.to_seal] += batch.events
     for privacy, entries in by_privacy.items():
         protect(entries, privacy)
-    entries = [entry for batch in unsealed for entry in batch.events]
-    for entry, content in zip(
-        entries, event_format.compress([e.content for e in entries]), strict=True
-    ):
+    entries = list(chain.from_iterable(by_privacy.values()))
+    contents = event_format.compress([entry.content for entry in entries])
+    for entry, content in zip(entries, contents, strict=True):
         entry.content = content
-    for batch in unsealed:
+    for batch in batches:
         batch.to_seal = None
 
 

@@ -10,6 +10,7 @@ from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.timers import Duty
 
+TICK_SECONDS = 1
 LEASE = 3.0
 # A longer pause between ticks is downtime. Any gap before a start is.
 _PAUSE_WHILE_UP = 30.0
