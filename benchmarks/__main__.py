@@ -9,8 +9,8 @@ USUAL = ["ingest", "paging"]
 
 
 def main(chosen):
-    suites = {module.name for module in iter_modules(benchmarks.__path__) if not module.ispkg}
-    suites.remove("__main__")
+    suites = {module.name for module in iter_modules(benchmarks.__path__)}
+    suites -= {"__main__", "support"}
     if unknown := set(chosen) - suites:
         return f"No benchmark is named {min(unknown)}. Choose from: {', '.join(sorted(suites))}"
     missed = False
