@@ -121,7 +121,7 @@ def simulate(rules, assumed, count=TASKS):
     """Each task, and whether it was completed."""
     policy = yaml_file.load(rules, AgentPolicy, name="rules")
     agent = Agent(assumed, checks_itself=bool(policy.incidents))
-    with keelwatch.Rehearsal(policy, backoff=keelwatch.Backoff(first=0)):
+    with keelwatch.Recording(policy, backoff=keelwatch.Backoff(first=0)):
         return [(task, agent.attempt(task)) for task in (Task(n, assumed) for n in range(count))]
 
 

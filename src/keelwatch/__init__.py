@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from keelwatch.sdk.backend.recording import Recording as Recording
     from keelwatch.sdk.client import Client as Client
     from keelwatch.sdk.errors import BudgetSpent as BudgetSpent
     from keelwatch.sdk.errors import CallBlocked as CallBlocked
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from keelwatch.sdk.errors import TaskFailed as TaskFailed
     from keelwatch.sdk.errors import ToolTimeout as ToolTimeout
     from keelwatch.sdk.memory import Memory as Memory
-    from keelwatch.sdk.rehearsal import Rehearsal as Rehearsal
     from keelwatch.sdk.run import Run as Run
     from keelwatch.sdk.run import current_run as current_run
     from keelwatch.sdk.supervision import Task as Task
@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "client": ("Client",),
     "errors": ("BudgetSpent", "CallBlocked", "RunKilled", "TaskFailed", "ToolTimeout"),
     "memory": ("Memory",),
-    "rehearsal": ("Rehearsal",),
+    "backend.recording": ("Recording",),
     "run": ("Run", "current_run"),
     "supervision": ("Task", "supervise"),
     "tools": ("Backoff", "Call"),

@@ -14,7 +14,7 @@ from keelwatch.cli import app
 from keelwatch.incidents import directives
 from keelwatch.rules.orders import Orders, Standing
 from keelwatch.store.tables.incidents import Incident
-from tests.support.agents import calls_until_killed, eventually, offline, rehearse
+from tests.support.agents import calls_until_killed, eventually, offline, record
 from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, call, loop, timed_calls
 
@@ -251,8 +251,8 @@ def test_a_standing_order_about_a_release_reaches_only_its_runs():
     assert directives.tool_of(incident) is None
     switch = Standing("1", "switch_model", "rule", "why", "small", release=incident.subject)
     models = []
-    with rehearse() as rehearsal:
-        rehearsal.take_orders(Orders(standing=[switch]), None)
+    with record() as recording:
+        recording.take_orders(Orders(standing=[switch]), None)
         for release in ("2.0", "2.0.1"):
             with offline(release=release).run(model="large") as run:
                 models.append(run.model)

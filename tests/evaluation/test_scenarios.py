@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keelwatch.evaluation.faults import Saboteur
-from keelwatch.evaluation.from_schema import Inventor
+from keelwatch.evaluation.faults import FaultInjector
+from keelwatch.evaluation.generate.from_schema import SchemaSampler
 from keelwatch.evaluation.scenarios import Fault, Scenario, load_suite, written
 from keelwatch.sdk.tools import Call
 from tests.support.commands import at, keelwatch
@@ -58,7 +58,7 @@ def test_what_is_written_is_read_back(tmp_path_factory, value, suffix):
 
 
 def test_a_fault_strikes_only_the_calls_that_it_names():
-    saboteur = Saboteur([Fault(tool="get_*", kind="result", value=5, after=1, times=2)])
+    saboteur = FaultInjector([Fault(tool="get_*", kind="result", value=5, after=1, times=2)])
     stand_ins = [saboteur(Call(tool, {})) for tool in ("get_a", "put", "get_b", "get_a", "get_a")]
     assert [stand_in and stand_in() for stand_in in stand_ins] == [None, None, 5, 5, None]
 
@@ -139,7 +139,7 @@ def test_inputs_fit_the_schema_and_reach_its_edges(generate, tmp_path):
     jsonschema.validate(inputs, {"items": SCHEMA, "minItems": 50, "$defs": SCHEMA["$defs"]})
     assert {0.01, 500} <= {one["amount"] for one in inputs}
     assert inputs == [one.input for one in generate("--schema", tmp_path / "schema.json")]
-    assert sorted(Inventor({"enum": [1, 2]}, Random(1)).distinct(9)) == [1, 2]
+    assert sorted(SchemaSampler({"enum": [1, 2]}, Random(1)).distinct(9)) == [1, 2]
 
 
 BAD_SCHEMAS = {

@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 
 from keelwatch import RunKilled
-from tests.support.agents import ending, offline, rehearse, results
+from tests.support.agents import ending, offline, record, results
 from tests.support.events import one_rule
 from tests.support.frameworks import FRAMEWORKS, Script, agents_model, chat_model
 
@@ -50,27 +50,27 @@ class Shop:
 
 
 def test_each_call_and_its_tokens_count_once(shop):
-    with rehearse() as rehearsal, shop.watch.run() as run:
+    with record() as recording, shop.watch.run() as run:
         assert shop.serve(Script(ORDER, ("issue_refund", {"amount": 20}))) == "done"
-    calls = [(e["tool"], e["args"], e["result"]) for e in rehearsal.events("tool_call")]
+    calls = [(e["tool"], e["args"], e["result"]) for e in recording.events("tool_call")]
     assert calls == [(*ORDER, "in transit"), ("issue_refund", {"amount": 20}, "paid")]
     fields = ("model", "input_tokens", "cache_read_tokens", "output_tokens")
-    usage = [tuple(map(event.get, fields)) for event in rehearsal.events("model_call")]
+    usage = [tuple(map(event.get, fields)) for event in recording.events("model_call")]
     assert usage == [("gpt-4o", 100, 40, 10)] * 3
-    assert ending(rehearsal, run) == ("completed", None)
+    assert ending(recording, run) == ("completed", None)
 
 
 def test_a_loop_stops_after_seven_calls_and_before_another_turn(shop):
     script = Script(*[("issue_refund", {"amount": 20})] * 30)
-    with rehearse() as rehearsal, pytest.raises(RunKilled), shop.watch.run() as run:
+    with record() as recording, pytest.raises(RunKilled), shop.watch.run() as run:
         shop.serve(script)
     assert (len(shop.made), len(script.heard)) == (7, 7)
-    assert ending(rehearsal, run) == ("killed", "stuck_loop")
+    assert ending(recording, run) == ("killed", "stuck_loop")
 
 
 def test_a_blocked_call_tells_the_model_why(shop):
     script = Script(("issue_refund", {"amount": 900}), ("issue_refund", {"amount": 500}))
-    with rehearse("incidents: {}\n" + LIMIT), shop.watch.run():
+    with record("incidents: {}\n" + LIMIT), shop.watch.run():
         assert shop.serve(script) == "done"
     assert shop.made == [500]
     assert "must meet amount <= $500" in script.heard[1]
@@ -78,7 +78,7 @@ def test_a_blocked_call_tells_the_model_why(shop):
 
 def test_a_failed_call_is_retried_unseen_by_the_model(shop):
     shop.failures, script = 2, Script(ORDER)
-    with rehearse(one_rule("tool_errors > 0", action="retry_with_backoff")), shop.watch.run():
+    with record(one_rule("tool_errors > 0", action="retry_with_backoff")), shop.watch.run():
         assert shop.serve(script) == "done"
     assert len(shop.made) == 3
     assert "in transit" in script.heard[1]
@@ -88,12 +88,12 @@ def test_a_failed_call_is_retried_unseen_by_the_model(shop):
 def test_a_nudge_reaches_the_next_turn_of_the_model_switched_to(shop):
     script = Script(ORDER, ORDER)
     rule = one_rule("steps > 0", action="nudge(Wrap it up) + switch_model(gpt-4o-mini)")
-    with rehearse(rule) as rehearsal, shop.watch.run():
+    with record(rule) as recording, shop.watch.run():
         assert shop.serve(script) == "done"
     assert len(script.heard) == 1
     assert "Wrap it up" in shop.spare.heard[0]
-    assert [status for status, _ in results(rehearsal)] == ["applied", "applied"]
-    assert [e["model"] for e in rehearsal.events("model_call")] == ["gpt-4o", "gpt-4o-mini"]
+    assert [status for status, _ in results(recording)] == ["applied", "applied"]
+    assert [e["model"] for e in recording.events("model_call")] == ["gpt-4o", "gpt-4o-mini"]
 
 
 def test_a_graph_built_by_hand_is_guarded_and_an_interrupt_is_no_failure():
@@ -116,15 +116,15 @@ def test_a_graph_built_by_hand_is_guarded_and_an_interrupt_is_no_failure():
     graph.add_node("think", lambda state: {"messages": [run.model_call(model.invoke("go"))]})
     graph.add_node("act", Guard(shop.watch).tool_node([*shop.tools, ask_customer]))
     graph.add_edge(START, "think").add_edge("think", "act").add_edge("act", "think")
-    with rehearse(LIMIT) as rehearsal, shop.watch.run() as run:
+    with record(LIMIT) as recording, shop.watch.run() as run:
         paused = graph.compile(InMemorySaver()).invoke({}, {"configurable": {"thread_id": "1"}})
     assert "__interrupt__" in paused
-    assert [e.get("by", "constraint") for e in rehearsal.events("tool_denied")] == [
+    assert [e.get("by", "constraint") for e in recording.events("tool_denied")] == [
         "unknown_tool",
         "constraint",
     ]
-    assert [e.get("error") for e in rehearsal.events("tool_call")] == [None]
-    assert [e["input_tokens"] for e in rehearsal.events("model_call")] == [100] * 3
+    assert [e.get("error") for e in recording.events("tool_call")] == [None]
+    assert [e["input_tokens"] for e in recording.events("model_call")] == [100] * 3
 
 
 @pytest.mark.parametrize("is_explicit", [False, True])
@@ -141,7 +141,7 @@ def test_an_agent_reached_by_a_handoff_is_guarded_and_its_turn_limit_is_a_step_l
         "desk", model=agents_model(Script(("transfer_to_payer", {}))), handoffs=handoffs
     )
     options = {"max_turns": 3, "run_config": {"tracing_disabled": True}}
-    with rehearse(LIMIT) as rehearsal, suppress(agents.MaxTurnsExceeded), shop.watch.run() as run:
+    with record(LIMIT) as recording, suppress(agents.MaxTurnsExceeded), shop.watch.run() as run:
         asyncio.run(GuardedRunner(shop.watch).run(desk, "go", **options))
-    assert (shop.made, len(rehearsal.events("tool_denied"))) == ([], 2)
-    assert ending(rehearsal, run) == ("failed", "step_limit")
+    assert (shop.made, len(recording.events("tool_denied"))) == ([], 2)
+    assert ending(recording, run) == ("failed", "step_limit")

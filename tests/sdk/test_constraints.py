@@ -8,7 +8,7 @@ import pytest
 from keelwatch import CallBlocked, Client, RunKilled
 from keelwatch.rules.agent_policy import load_for_agent
 from keelwatch.rules.yaml_file import FileError
-from tests.support.agents import calls_until_killed, offline, rehearse
+from tests.support.agents import calls_until_killed, offline, record
 from tests.support.events import one_rule
 
 REFUNDS = """
@@ -57,7 +57,7 @@ def why_blocked(tool, *args, **kwargs):
 
 def test_a_refund_needs_a_lookup_of_the_same_order_that_succeeded():
     shop = Shop()
-    with rehearse(REFUNDS) as rehearsal, shop.watch.run():
+    with record(REFUNDS) as recording, shop.watch.run():
         shop.lookup("A")
         with suppress(LookupError):
             shop.lookup("missing")
@@ -68,14 +68,14 @@ def test_a_refund_needs_a_lookup_of_the_same_order_that_succeeded():
         )
         shop.refund("A", 500)
     assert shop.paid == [500]
-    assert rehearsal.events("tool_call")[-1]["allowed_by"] == "known_tools, look_first, two_at_most"
-    assert [e["actions"] for e in rehearsal.events("rule_fired")] == [["escalate_to_human"]] * 2
+    assert recording.events("tool_call")[-1]["allowed_by"] == "known_tools, look_first, two_at_most"
+    assert [e["actions"] for e in recording.events("rule_fired")] == [["escalate_to_human"]] * 2
 
 
 def test_a_lookup_that_was_rolled_back_proves_nothing():
     shop = Shop()
     rule = one_rule("self_consistency_score < 0.4", action="rollback_steps(1)")
-    with rehearse(REFUNDS.replace("incidents: {}\n", rule)), shop.watch.run() as run:
+    with record(REFUNDS.replace("incidents: {}\n", rule)), shop.watch.run() as run:
         shop.lookup("A")
         run.score("self_consistency", 0)
         assert why_blocked(shop.refund, "A", 5)
@@ -92,7 +92,7 @@ def test_a_lookup_that_was_rolled_back_proves_nothing():
 )
 def test_a_large_refund_needs_a_plain_yes(approver, paid):
     shop = Shop()
-    with rehearse(REFUNDS, approver=approver), shop.watch.run() as run:
+    with record(REFUNDS, approver=approver), shop.watch.run() as run:
         shop.lookup("A")
         why_blocked(shop.refund, "A")
         assert run.status == "running"
@@ -101,7 +101,7 @@ def test_a_large_refund_needs_a_plain_yes(approver, paid):
 
 def test_parallel_calls_cannot_pass_a_limit_and_blocked_ones_do_not_use_it():
     shop = Shop()
-    with rehearse(REFUNDS), shop.watch.run() as run, ThreadPoolExecutor(8) as pool:
+    with record(REFUNDS), shop.watch.run() as run, ThreadPoolExecutor(8) as pool:
         shop.lookup("A")
         assert why_blocked(shop.refund, "A", 900)
         list(pool.map(run.bind(lambda n: why_blocked(shop.refund, "A", n)), range(40)))
@@ -110,9 +110,9 @@ def test_parallel_calls_cannot_pass_a_limit_and_blocked_ones_do_not_use_it():
 
 def test_a_tool_that_is_not_listed_is_denied_even_outside_a_run():
     shell = offline().tool(name="shell")(lambda: pytest.fail("it ran"))
-    with rehearse(REFUNDS) as rehearsal:
+    with record(REFUNDS) as recording:
         assert "the tools allowed are: lookup_*, refund" in why_blocked(shell)
-    assert rehearsal.events("run_finished")[0]["status"] == "cancelled"
+    assert recording.events("run_finished")[0]["status"] == "cancelled"
 
 
 CASES = [
@@ -138,9 +138,9 @@ CASES = [
 def test_a_condition_that_cannot_be_evaluated_denies_either_way(condition, args, holds):
     watch = offline()
     pay = watch.tool(name="pay")(lambda **args: None)
-    with rehearse(f"constraints:\n  c:\n    require: '{condition}'\n"), watch.run():
+    with record(f"constraints:\n  c:\n    require: '{condition}'\n"), watch.run():
         assert (why_blocked(pay, **args) is None) == (holds is True)
-    with rehearse(f"constraints:\n  c:\n    when: '{condition}'\n    deny: pay\n"), watch.run():
+    with record(f"constraints:\n  c:\n    when: '{condition}'\n    deny: pay\n"), watch.run():
         assert (why_blocked(pay, **args) is None) == (holds is False)
 
 
@@ -166,7 +166,7 @@ def test_a_rule_can_pause_a_run_for_approval(answer, status):
             run.score("risk", 1)
 
     rule = one_rule('score("risk") > 0', action="pause_for_approval")
-    with rehearse(rule, approver=approver), suppress(RunKilled):
+    with record(rule, approver=approver), suppress(RunKilled):
         run = watch.run()
         asyncio.run(agent())
     assert run.status == status

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from keelwatch import Rehearsal
+from keelwatch import Recording
 from tests.support.client import ADMIN_TOKEN
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -14,9 +14,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_refund_agent_shows_each_action(capsys, caplog):
     caplog.set_level("ERROR", "keelwatch")  # As the example does, but undone afterwards.
-    with Rehearsal() as rehearsal:
+    with Recording() as recording:
         runpy.run_path(str(EXAMPLES / "refund_agent.py"), run_name="__main__")
-    endings = [event["status"] for event in rehearsal.events("run_finished")]
+    endings = [event["status"] for event in recording.events("run_finished")]
     assert endings == ["killed", *["completed"] * 6]
     printed = capsys.readouterr().out
     assert printed.count("issue_refund(A-1004") == 1

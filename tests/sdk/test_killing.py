@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from keelwatch import BudgetSpent, RunKilled
 from keelwatch.sdk.values import as_json
-from tests.support.agents import calls_until_killed, ending, offline, rehearse, results
+from tests.support.agents import calls_until_killed, ending, offline, record, results
 from tests.support.events import THREE_RULES, one_rule
 
 
@@ -81,7 +81,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=list(SHAPES))
 def test_a_repeat_is_stopped_after_seven_calls_whatever_it_returns(shape):
-    with rehearse():
+    with record():
         assert calls_until_killed(offline(), lambda: shape(1)) == 7
 
 
@@ -89,7 +89,7 @@ def test_a_repeat_is_stopped_after_seven_calls_whatever_it_returns(shape):
 def test_changing_results_are_no_loop_though_addresses_are_reused(shape):
     client, numbers = offline(), count()
     poll = client.tool(lambda: shape(next(numbers)))
-    with rehearse(), client.run() as run:
+    with record(), client.run() as run:
         for _ in range(12):
             with suppress(OSError):
                 poll()
@@ -99,7 +99,7 @@ def test_changing_results_are_no_loop_though_addresses_are_reused(shape):
 def test_a_tool_with_no_arguments_and_no_result_is_seen_looping():
     client, made = offline(), []
     ping = client.tool(lambda: made.append(1))
-    with rehearse(), suppress(RunKilled), client.run():
+    with record(), suppress(RunKilled), client.run():
         for _ in range(30):
             ping()
     assert len(made) == 7
@@ -112,7 +112,7 @@ def test_one_call_spelt_in_several_ways_is_one_call():
     def search(guard, query, limit=5):
         made.append(query)
 
-    with rehearse(), suppress(RunKilled), client.run():
+    with record(), suppress(RunKilled), client.run():
         for _ in range(10):
             search(lock, "a")
             search(lock, query="a", limit=5)
@@ -124,15 +124,15 @@ def test_the_built_in_rules_apply_with_no_file_and_no_server():
 
 
 def test_content_that_is_not_sent_still_shows_a_loop():
-    with rehearse() as rehearsal:
+    with record() as recording:
         assert calls_until_killed(offline(send_content=False), lambda: "a secret") == 7
-    assert not [line for line in rehearsal.lines if b"a secret" in line or b"A-1" in line]
+    assert not [line for line in recording.lines if b"a secret" in line or b"A-1" in line]
 
 
 def test_exempt_polling_is_left_alone():
     client = offline()
     status = client.tool(name="build_status")(lambda: "pending")
-    with rehearse(THREE_RULES + "polling:\n  - tool: build_*\n"), client.run() as run:
+    with record(THREE_RULES + "polling:\n  - tool: build_*\n"), client.run() as run:
         for _ in range(20):
             status()
     assert run.status == "completed"
@@ -147,11 +147,11 @@ def test_a_kill_that_is_swallowed_is_raised_again_and_reported_once():
             with suppress(BaseException):
                 lookup()
 
-    with rehearse() as rehearsal, pytest.raises(RunKilled, match="stuck_loop"), client.run() as run:
+    with record() as recording, pytest.raises(RunKilled, match="stuck_loop"), client.run() as run:
         stubborn()
     assert len(made) == 7
-    assert results(rehearsal) == [("applied", None)]
-    assert ending(rehearsal, run) == ("killed", "stuck_loop")
+    assert results(recording) == [("applied", None)]
+    assert ending(recording, run) == ("killed", "stuck_loop")
 
 
 def test_a_kill_inside_a_task_group_comes_out_bare():
@@ -169,7 +169,7 @@ def test_a_kill_inside_a_task_group_comes_out_bare():
         async with client.run(), asyncio.TaskGroup() as group:
             group.create_task(work())
 
-    with rehearse(), pytest.raises(RunKilled):
+    with record(), pytest.raises(RunKilled):
         asyncio.run(agent())
     assert len(made) == 7
 
@@ -178,11 +178,11 @@ def test_a_shadow_rule_is_noted_and_does_nothing():
     client = offline()
     step = client.tool(lambda: None)
     rule = one_rule("steps > 0", action="kill_agent", mode="shadow")
-    with rehearse(rule) as rehearsal, client.run() as run:
+    with record(rule) as recording, client.run() as run:
         step()
         step()
-    assert [firing.name for firing in rehearsal.firings[run.id]] == ["rule"]
-    assert (run.status, rehearsal.events("rule_fired")) == ("completed", [])
+    assert [firing.name for firing in recording.firings[run.id]] == ["rule"]
+    assert (run.status, recording.events("rule_fired")) == ("completed", [])
 
 
 def test_runs_on_many_threads_and_tasks_keep_apart():
@@ -211,7 +211,7 @@ def test_a_bound_function_keeps_its_run_on_a_pool_and_parallel_calls_share_the_b
     client, made = offline(), []
     step = client.tool(lambda n: made.append(n))
     with (
-        rehearse(),
+        record(),
         pytest.raises(BudgetSpent),
         client.run(max_steps=25) as run,
         ThreadPoolExecutor(8) as pool,
@@ -236,10 +236,10 @@ def test_a_tools_own_exception_passes_through_unchanged(error, expected):
     def broken():
         raise error
 
-    with rehearse() as rehearsal, pytest.raises(type(error)) as raised, client.run() as run:
+    with record() as recording, pytest.raises(type(error)) as raised, client.run() as run:
         broken()
     assert raised.value is error
-    assert ending(rehearsal, run) == expected
+    assert ending(recording, run) == expected
 
 
 VALUES = st.recursive(

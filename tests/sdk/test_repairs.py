@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keelwatch import Backoff, BudgetSpent, RunKilled, ToolTimeout
-from keelwatch.sdk import journal
-from tests.support.agents import ending, offline, rehearse, results
+from keelwatch.sdk.runtime import undo
+from tests.support.agents import ending, offline, record, results
 from tests.support.events import one_rule
 
 RETRY_RULE = one_rule("tool_errors > 0", action="retry_with_backoff")
@@ -29,14 +29,14 @@ class Shop:
         self.log.append(f"release {call.args['n']} {call.result}")
 
 
-def escalations(rehearsal):
-    fired = rehearsal.events("rule_fired")
+def escalations(recording):
+    fired = recording.events("rule_fired")
     return [event["cause"] for event in fired if event.get("actions") == ["escalate_to_human"]]
 
 
 def test_a_rollback_compensates_latest_first_and_restores_state_in_place():
     shop, notes = Shop(), []
-    with rehearse() as rehearsal, shop.watch.run(state={"notes": notes}) as run:
+    with record() as recording, shop.watch.run(state={"notes": notes}) as run:
         for n in (1, 2, 3):
             notes.append(shop.hold(n))
             run.state[f"saw {n}"] = True
@@ -45,12 +45,12 @@ def test_a_rollback_compensates_latest_first_and_restores_state_in_place():
         assert "undone" in run.take_nudges()[0]
     assert notes == ["hold-1"]
     assert shop.log == ["release 3 hold-3", "release 2 hold-2"]
-    assert results(rehearsal) == [("applied", "undid hold, hold")]
+    assert results(recording) == [("applied", "undid hold, hold")]
 
 
 def test_a_checkpoint_moves_the_point_that_a_step_returns_to():
     shop = Shop()
-    with rehearse(), shop.watch.run() as run:
+    with record(), shop.watch.run() as run:
         run.checkpoint()
         run.state["plan"] = "look"
         shop.look(1)
@@ -62,7 +62,7 @@ def test_a_checkpoint_moves_the_point_that_a_step_returns_to():
 def test_a_rollback_undoes_all_of_its_steps_or_none(steps, depth):
     shop = Shop()
     rule = one_rule("self_consistency_score < 0.4", action=f"rollback_steps({depth})")
-    with rehearse(rule) as rehearsal, shop.watch.run() as run:
+    with record(rule) as recording, shop.watch.run() as run:
         for n, step in enumerate(steps):
             getattr(shop, step)(n)
             run.state["done"] = n + 1
@@ -72,7 +72,7 @@ def test_a_rollback_undoes_all_of_its_steps_or_none(steps, depth):
     assert len(released) == (0 if is_blocked else steps[-depth:].count("hold"))
     assert run.state.get("done", 0) == (len(steps) if is_blocked else max(0, len(steps) - depth))
     assert (
-        escalations(rehearsal) == ["a run cannot be rolled back: pay cannot be undone"] * is_blocked
+        escalations(recording) == ["a run cannot be rolled back: pay cannot be undone"] * is_blocked
     )
 
 
@@ -87,17 +87,17 @@ def test_a_call_that_lost_its_reply_counts_as_having_happened(error, status):
     def pay():
         raise error
 
-    with rehearse() as rehearsal, watch.run() as run:
+    with record() as recording, watch.run() as run:
         with suppress(Exception):
             pay()
         run.score("self_consistency", 0.1)
-    assert results(rehearsal)[0][0] == status
+    assert results(recording)[0][0] == status
 
 
 @pytest.mark.parametrize("ends", [True, False])
 def test_a_timed_out_call_is_compensated_only_once_it_has_ended(ends, monkeypatch):
     watch, may_end, undone = offline(), threading.Event(), []
-    monkeypatch.setattr(journal, "STRAGGLER_PATIENCE", 30 if ends else 0.05)
+    monkeypatch.setattr(undo, "LATE_CALL_SECONDS", 30 if ends else 0.05)
 
     @watch.tool(
         timeout=0.05, compensate=lambda call: undone.append((call.result, call.is_uncertain))
@@ -106,7 +106,7 @@ def test_a_timed_out_call_is_compensated_only_once_it_has_ended(ends, monkeypatc
         may_end.wait(30)
         return "hold-1"
 
-    with rehearse() as rehearsal, watch.run() as run:
+    with record() as recording, watch.run() as run:
         with pytest.raises(ToolTimeout):
             hold()
         if ends:
@@ -114,20 +114,20 @@ def test_a_timed_out_call_is_compensated_only_once_it_has_ended(ends, monkeypatc
         run.score("self_consistency", 0.1)
     may_end.set()
     assert undone == [("hold-1", True)] * ends
-    assert len(escalations(rehearsal)) == (not ends)
-    assert rehearsal.events("rule_fired")[0]["rule"] == "tool_time_limit"
+    assert len(escalations(recording)) == (not ends)
+    assert recording.events("rule_fired")[0]["rule"] == "tool_time_limit"
 
 
 def test_a_failed_compensation_escalates_and_is_never_tried_again():
     watch, tries = offline(), []
     hold = watch.tool(name="hold", compensate=lambda call: tries.append(1) or 1 / 0)(lambda: None)
-    with rehearse() as rehearsal, watch.run() as run:
+    with record() as recording, watch.run() as run:
         hold()
         for value in (0.1, 0.9, 0.1):
             run.score("self_consistency", value)
     assert tries == [1]
-    assert [status for status, _ in results(rehearsal)] == ["failed", "declined"]
-    assert len(escalations(rehearsal)) == 2
+    assert [status for status, _ in results(recording)] == ["failed", "declined"]
+    assert len(escalations(recording)) == 2
 
 
 def test_an_async_compensation_runs_before_the_next_call_and_is_no_step():
@@ -150,10 +150,10 @@ def test_an_async_compensation_runs_before_the_next_call_and_is_no_step():
             run.score("self_consistency", 0.1)
             await hold(2)
 
-    with rehearse() as rehearsal:
+    with record() as recording:
         asyncio.run(agent())
     assert log == ["hold 1", "release", "hold 2"]
-    assert len(rehearsal.events("tool_call")) == 2
+    assert len(recording.events("tool_call")) == 2
 
 
 def test_a_rollback_waits_for_a_parallel_call_and_will_not_cross_its_payment():
@@ -168,19 +168,19 @@ def test_a_rollback_waits_for_a_parallel_call_and_will_not_cross_its_payment():
             paying = asyncio.create_task(pay())
             await asyncio.sleep(0)
             run.score("self_consistency", 0.1)
-            assert results(rehearsal) == []
+            assert results(recording) == []
             may_end.set()
             await paying
 
-    with rehearse() as rehearsal:
+    with record() as recording:
         asyncio.run(agent())
-    assert results(rehearsal) == [("declined", "pay cannot be undone")]
+    assert results(recording) == [("declined", "pay cannot be undone")]
 
 
 def test_a_rollback_runs_before_the_kill_that_it_is_chained_to():
     shop = Shop()
     rule = one_rule("steps > 0", action="kill_agent + rollback_steps(1)")
-    with rehearse(rule), pytest.raises(RunKilled), shop.watch.run():
+    with record(rule), pytest.raises(RunKilled), shop.watch.run():
         shop.hold(1)
     assert shop.log == ["release 1 hold-1"]
 
@@ -198,11 +198,11 @@ def test_retries_are_bounded_and_only_for_idempotent_tools(idempotent, failures,
         if len(made) <= failures:
             raise OSError("busy")
 
-    with rehearse(RETRY_RULE) as rehearsal, suppress(OSError), watch.run() as run:
+    with record(RETRY_RULE) as recording, suppress(OSError), watch.run() as run:
         flaky()
-    assert (len(made), len(rehearsal.events("tool_call"))) == (calls, calls)
+    assert (len(made), len(recording.events("tool_call"))) == (calls, calls)
     assert run.status == ("completed" if calls > failures else "failed")
-    assert results(rehearsal)[0][0] == status
+    assert results(recording)[0][0] == status
 
 
 def test_an_async_call_that_times_out_is_cancelled_and_retried():
@@ -218,7 +218,7 @@ def test_an_async_call_that_times_out_is_cancelled_and_retried():
         async with watch.run():
             return await slow()
 
-    with rehearse(RETRY_RULE):
+    with record(RETRY_RULE):
         assert asyncio.run(agent()) == "at last"
 
 
@@ -234,12 +234,12 @@ def test_waits_grow_are_jittered_and_have_a_ceiling():
 def test_a_nudge_and_a_switch_count_as_applied_only_once_taken(is_taken):
     shop = Shop()
     rule = one_rule("steps > 0", action="nudge(Stop) + switch_model(small)")
-    with rehearse(rule) as rehearsal, shop.watch.run(model="large") as run:
+    with record(rule) as recording, shop.watch.run(model="large") as run:
         assert run.model == "large"
         shop.look(1)
         if is_taken:
             assert (run.take_nudges(), run.take_nudges(), run.model) == (["Stop"], [], "small")
-    assert [status for status, _ in results(rehearsal)] == [
+    assert [status for status, _ in results(recording)] == [
         "applied" if is_taken else "declined"
     ] * 2
 
@@ -275,14 +275,14 @@ def test_a_spent_budget_fails_the_run_and_is_reported(budget, agent, limit):
     shop, clock = Shop(), SimpleNamespace(now=1.9e9)
     prices = "prices:\n  gpt-4o: {input: 2, output: 2}\n"
     with (
-        rehearse(prices, clock=lambda: clock.now) as rehearsal,
+        record(prices, clock=lambda: clock.now) as recording,
         pytest.raises(BudgetSpent),
         shop.watch.run(**budget) as run,
     ):
         agent(shop, run, clock)
     assert len(shop.log) == 3
-    assert ending(rehearsal, run) == ("failed", limit)
-    assert [event["rule"] for event in rehearsal.events("rule_fired")] == [limit]
+    assert ending(recording, run) == ("failed", limit)
+    assert [event["rule"] for event in recording.events("rule_fired")] == [limit]
 
 
 def test_an_idle_async_run_is_interrupted():
@@ -318,19 +318,19 @@ REPLIES = {
 @pytest.mark.parametrize("shape", [dict, SimpleNamespace])
 def test_cached_tokens_count_once(usage, shape):
     reply = shape(model="m", usage=shape(**usage))
-    with rehearse() as rehearsal, offline().run() as run:
+    with record() as recording, offline().run() as run:
         assert run.model_call(reply) is reply
-    (call,) = rehearsal.events("model_call")
+    (call,) = recording.events("model_call")
     assert (call["input_tokens"], call["cache_read_tokens"], call["output_tokens"]) == (130, 100, 7)
 
 
 def test_bad_figures_are_left_out_and_stop_nothing(caplog):
-    with rehearse() as rehearsal, offline().run(labels={"a": object()}, input=object()) as run:
+    with record() as recording, offline().run(labels={"a": object()}, input=object()) as run:
         for value in (float("nan"), None, "high"):
             run.score("self_consistency", value)
         run.model_call(input_tokens=-1)
         run.model_call(object())
-    assert [e["type"] for e in rehearsal.events() if e["type"] != "heartbeat"] == [
+    assert [e["type"] for e in recording.events() if e["type"] != "heartbeat"] == [
         "run_started",
         "model_call",
         "run_finished",

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from keelwatch import Memory, RunKilled, Task, TaskFailed, supervise
-from tests.support.agents import offline, rehearse, results
+from tests.support.agents import offline, record, results
 from tests.support.events import one_rule
 
 
@@ -27,8 +27,8 @@ def under_a_parent(watch, tasks):
     return asyncio.run(parent())
 
 
-def endings(rehearsal):
-    return sorted((e["agent"], e["status"]) for e in rehearsal.events("run_finished"))
+def endings(recording):
+    return sorted((e["agent"], e["status"]) for e in recording.events("run_finished"))
 
 
 def test_tasks_run_side_by_side_as_child_runs_with_their_own_state():
@@ -47,10 +47,10 @@ def test_tasks_run_side_by_side_as_child_runs_with_their_own_state():
         Task("write", write, depends_on=["a", "b"], options={"state": shared}),
         *(Task(name, research, deadline=30) for name in "ab"),
     ]
-    with rehearse() as rehearsal:
+    with record() as recording:
         under_a_parent(offline(), tasks)
     assert shared == {"draft": {"a": "facts", "b": "facts"}}
-    children = rehearsal.events("run_started")[1:]
+    children = recording.events("run_started")[1:]
     facts = [(e["parent_run_id"], e["service"], e["session_id"]) for e in children]
     assert facts == [("parent", "refund", "s")] * 3
 
@@ -61,9 +61,9 @@ def test_tasks_run_side_by_side_as_child_runs_with_their_own_state():
 )
 def test_a_plan_that_cannot_work_starts_nothing(needs, message):
     tasks = [Task(name, succeed, depends_on=earlier) for name, earlier in needs.items()]
-    with rehearse() as rehearsal, pytest.raises(ValueError, match=message):
+    with record() as recording, pytest.raises(ValueError, match=message):
         asyncio.run(supervise(offline(), tasks))
-    assert rehearsal.events() == []
+    assert recording.events() == []
 
 
 def test_skipping_a_task_skips_its_dependants_only():
@@ -77,9 +77,9 @@ def test_skipping_a_task_skips_its_dependants_only():
 
 
 def test_aborting_comes_after_the_retries_and_cancels_the_rest():
-    with rehearse() as rehearsal, pytest.raises(TaskFailed, match="bad failed: ValueError: no"):
+    with record() as recording, pytest.raises(TaskFailed, match="bad failed: ValueError: no"):
         under_a_parent(offline(), [Task("bad", fail, retries=2), Task("slow", hang)])
-    assert endings(rehearsal) == [
+    assert endings(recording) == [
         *[("bad", "failed")] * 3,
         ("refund", "failed"),
         ("slow", "cancelled"),
@@ -94,7 +94,7 @@ def test_an_attempt_that_did_something_irreversible_is_not_retried():
         pay()
         raise ValueError
 
-    with rehearse():
+    with record():
         under_a_parent(watch, [Task("pay", pay_and_fail, retries=3, on_failure="skip")])
     assert paid == [1]
 
@@ -110,10 +110,10 @@ def test_killing_the_parent_stops_its_children():
         Task("never", succeed, depends_on="slow"),
     ]
     rule = one_rule('score("risk") > 0', action="kill_agent")
-    with rehearse(rule) as rehearsal, pytest.raises(RunKilled) as stop:
+    with record(rule) as recording, pytest.raises(RunKilled) as stop:
         under_a_parent(offline(), tasks)
     assert stop.value.run_id == "parent"
-    assert endings(rehearsal) == [("doom", "killed"), ("refund", "killed"), ("slow", "killed")]
+    assert endings(recording) == [("doom", "killed"), ("refund", "killed"), ("slow", "killed")]
 
 
 def conversation(summarise, **options):
@@ -155,6 +155,6 @@ def test_compact_memory_acts_under_the_threshold():
             await run.acheck()
             return await memory.amessages()
 
-    with rehearse(one_rule("tokens > 100", action="compact_memory")) as rehearsal:
+    with record(one_rule("tokens > 100", action="compact_memory")) as recording:
         assert contents(asyncio.run(agent())) == ["0", "123", "4", "5", "6"]
-    assert results(rehearsal)[0][0] == "applied"
+    assert results(recording)[0][0] == "applied"

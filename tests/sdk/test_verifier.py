@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from keelwatch import CallBlocked, Verifier
-from tests.support.agents import offline, rehearse, results
+from tests.support.agents import offline, record, results
 
 
 def saying(*replies):
@@ -18,12 +18,12 @@ def saying(*replies):
 def calls_made(verifier, count=1):
     watch, made = offline(verifier=verifier), []
     step = watch.tool(name="step")(lambda n: made.append(n))
-    with rehearse() as rehearsal, watch.run(input="Refund A-1") as run:
+    with record() as recording, watch.run(input="Refund A-1") as run:
         for n in range(count):
             with suppress(CallBlocked):
                 step(n)
             made += run.take_nudges()
-    return made, rehearsal
+    return made, recording
 
 
 @pytest.mark.parametrize(
@@ -41,18 +41,18 @@ def calls_made(verifier, count=1):
     ],
 )
 def test_only_a_clear_and_confident_veto_stops_a_call(reply, is_stopped):
-    made, rehearsal = calls_made(Verifier(saying(reply), progress=False))
+    made, recording = calls_made(Verifier(saying(reply), progress=False))
     assert made == ([] if is_stopped else [0])
-    assert [e["by"] for e in rehearsal.events("tool_denied")] == ["verifier"] * is_stopped
+    assert [e["by"] for e in recording.events("tool_denied")] == ["verifier"] * is_stopped
 
 
 def test_three_low_scores_in_a_row_bring_one_nudge():
     scores = [0.1, 0.1, 0.4, 0.3, 0.3, 0.39, 0.1]
     model = saying(*(json.dumps({"progress": score}) for score in scores))
-    made, rehearsal = calls_made(Verifier(model, veto=False), len(scores))
+    made, recording = calls_made(Verifier(model, veto=False), len(scores))
     assert [n for n, item in enumerate(made) if isinstance(item, str)] == [6]
-    assert [event["value"] for event in rehearsal.events("score")] == scores
-    assert results(rehearsal) == [("applied", None)]
+    assert [event["value"] for event in recording.events("score")] == scores
+    assert results(recording) == [("applied", None)]
 
 
 @pytest.mark.parametrize(
@@ -65,8 +65,8 @@ def test_three_low_scores_in_a_row_bring_one_nudge():
     ],
 )
 def test_a_verifier_that_fails_or_talks_nonsense_gives_no_score(model):
-    made, rehearsal = calls_made(Verifier(model), 4)
-    assert (made, rehearsal.events("score")) == ([0, 1, 2, 3], [])
+    made, recording = calls_made(Verifier(model), 4)
+    assert (made, recording.events("score")) == ([0, 1, 2, 3], [])
 
 
 def test_a_verifier_that_hangs_is_left_behind():
@@ -110,7 +110,7 @@ def test_an_answer_that_fresh_samples_disagree_with_is_rolled_back(verdict, scor
             await hold()
             return await run.acheck_consistency("$40")
 
-    with rehearse():
+    with record():
         assert asyncio.run(agent()) == score
     assert released == undone
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from keelwatch import Backoff, Client, Rehearsal, RunKilled
+from keelwatch import Backoff, Client, Recording, RunKilled
 from keelwatch.rules import yaml_file
 from keelwatch.rules.agent_policy import AgentPolicy
 from tests.support.client import ADMIN_TOKEN
@@ -14,9 +14,9 @@ from tests.support.events import THREE_RULES
 NO_WAIT = Backoff(first=0)
 
 
-def rehearse(config=THREE_RULES, **options):
+def record(config=THREE_RULES, **options):
     policy = yaml_file.load(config, AgentPolicy, name="test.yaml")
-    return Rehearsal(policy, **{"backoff": NO_WAIT} | options)
+    return Recording(policy, **{"backoff": NO_WAIT} | options)
 
 
 def offline(**options):
@@ -31,12 +31,12 @@ def connected(server, **options):
     return Client(url=server.url, **defaults | options)
 
 
-def results(rehearsal):
-    return [(event["status"], event.get("detail")) for event in rehearsal.events("action_result")]
+def results(recording):
+    return [(event["status"], event.get("detail")) for event in recording.events("action_result")]
 
 
-def ending(rehearsal, run):
-    (event,) = rehearsal.events("run_finished", run_id=run.id)
+def ending(recording, run):
+    (event,) = recording.events("run_finished", run_id=run.id)
     return event["status"], event.get("reason")
 
 

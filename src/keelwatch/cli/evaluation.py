@@ -16,8 +16,8 @@ from keelwatch.cli.releases import CANNOT_TELL, Service, SummaryFile, append_sum
 from keelwatch.cli.scenarios import ModelName, ModelUrl, load, model_at
 
 if TYPE_CHECKING:
-    from keelwatch.evaluation.kept_runs import Event
     from keelwatch.evaluation.report import Assessment, Report
+    from keelwatch.evaluation.run_events import Event
     from keelwatch.evaluation.runner import Outcome
 
 evaluations = typer.Typer(no_args_is_help=True, help="List, show and import evaluations.")
@@ -68,8 +68,8 @@ def run_scenarios(
     as_json: AsJson = False,
 ) -> None:
     """Run an agent on scenarios. Exits with 0 if it passes, 1 if not, and 2 for an error."""
-    from keelwatch.evaluation.kept_runs import events_of
-    from keelwatch.evaluation.performer import AgentError, Casting
+    from keelwatch.evaluation.agent_process import AgentError, AgentOptions
+    from keelwatch.evaluation.run_events import events_of
     from keelwatch.evaluation.runner import Runner
 
     gate = _Gate.of(threshold, tolerance, baseline, environment, local=local)
@@ -78,7 +78,9 @@ def run_scenarios(
         fail("--timeout must be above 0.", CANNOT_TELL)
     needs_judge = any(scenario.rubric for scenario in wanted)
     judge = model_at(model_url, model, "A rubric") if needs_judge else None
-    runner = Runner(Casting(agent, rules, limit, verbose), jobs=jobs, judge=judge, isolate=isolate)
+    runner = Runner(
+        AgentOptions(agent, rules, limit, verbose), jobs=jobs, judge=judge, isolate=isolate
+    )
     done = count(1)
 
     def tell(outcome: "Outcome") -> None:
@@ -90,14 +92,14 @@ def run_scenarios(
         outcomes = runner.run(wanted, tell)
     except AgentError as error:
         fail(str(error), CANNOT_TELL)
-    told = [event for outcome in outcomes for event in outcome.performance.events[:2]]
+    told = [event for outcome in outcomes for event in outcome.run.events[:2]]
     service = service or _first(told, "service") or _first(told, "agent")
     release = release or _first(told, "release")
     report = gate.report(service, release, suite, [outcome.result for outcome in outcomes])
     events = (
         event
         for outcome, result in zip(outcomes, report.scenarios, strict=True)
-        for event in events_of(report, result, outcome.performance.events)
+        for event in events_of(report, result, outcome.run.events)
     )
     files = _Files(junit, summary, output, as_json)
     gate.conclude(report, events, files, is_named=bool(service and release))
@@ -126,7 +128,7 @@ def import_harbor(
     from xxhash import xxh3_128_hexdigest
 
     from keelwatch.evaluation.harbor import HarborError, read_trials
-    from keelwatch.evaluation.kept_runs import events_of
+    from keelwatch.evaluation.run_events import events_of
 
     gate = _Gate.of(threshold, tolerance, baseline, environment, local=local, needs_server=True)
     try:
@@ -162,8 +164,8 @@ def show_evaluation(
     evaluation_id: Annotated[int, typer.Argument(metavar="ID")], as_json: AsJson = False
 ) -> None:
     """Show an evaluation's failures, and how it compares."""
+    from keelwatch.evaluation.formats import as_text
     from keelwatch.evaluation.report import Assessment, Report
-    from keelwatch.evaluation.writing import as_text
 
     found = Api().get(f"/v1/evaluations/{evaluation_id}")
     text = as_text(Report(**found["report"]), Assessment(**found["assessment"]))
@@ -180,16 +182,16 @@ class _Files:
     def write(self, report: "Report", assessment: "Assessment") -> None:
         import json
 
-        from keelwatch.evaluation import writing
+        from keelwatch.evaluation import formats
 
         data = {"report": report.model_dump(), "assessment": assessment.model_dump()}
-        show(data, writing.as_text(report, assessment), as_json=self.as_json)
+        show(data, formats.as_text(report, assessment), as_json=self.as_json)
         if self.junit:
-            scenario_commands.save(self.junit, writing.as_junit(report, assessment))
+            scenario_commands.save(self.junit, formats.as_junit(report, assessment))
         if self.output:
             scenario_commands.save(self.output, json.dumps(data, indent=2))
         if self.summary:
-            append_summary(self.summary, writing.as_markdown(report, assessment))
+            append_summary(self.summary, formats.as_markdown(report, assessment))
 
 
 @dataclass(frozen=True)
@@ -260,8 +262,8 @@ class _Gate:
         raise typer.Exit(CANNOT_TELL if has_errors else 0 if assessment.gate_passed else 1)
 
     def _keep(self, api: Api, report: "Report", events: Iterable["Event"]) -> "Assessment":
-        from keelwatch.evaluation.kept_runs import bodies
         from keelwatch.evaluation.report import Assessment, assess
+        from keelwatch.evaluation.run_events import bodies
 
         kept = api.post("/v1/evaluations", report.model_dump() | self.where)
         for body in bodies(events):

@@ -14,9 +14,9 @@ from keelwatch.cli.releases import CANNOT_TELL
 from keelwatch.cli.transfer import events_path
 
 if TYPE_CHECKING:
+    from keelwatch.evaluation.generate.variations import Variations
     from keelwatch.evaluation.model import Model
     from keelwatch.evaluation.scenarios import Scenario
-    from keelwatch.evaluation.variations import Variator
 
 app = typer.Typer(no_args_is_help=True, help="Make and check scenario files.")
 
@@ -60,9 +60,9 @@ def generate(
     output: OutputFile = None,
 ) -> None:
     """Make scenarios from examples, a JSON Schema or stored runs."""
+    from keelwatch.evaluation.generate.variations import Variations
     from keelwatch.evaluation.model import ModelError
     from keelwatch.evaluation.scenarios import written
-    from keelwatch.evaluation.variations import Variator
     from keelwatch.rules.yaml_file import MAX_FILE_BYTES
 
     from_runs = incident is not None or service is not None
@@ -72,16 +72,16 @@ def generate(
         fail(f"{output} is what the scenarios are made from. Write to another file.", CANNOT_TELL)
     has_model = paraphrase and (model_url or model)
     writer = model_at(model_url, model, "Paraphrasing") if has_model else None
-    variator = Variator(seed, share_in(fault_rate, "--fault-rate"), tool or (), writer)
+    variations = Variations(seed, share_in(fault_rate, "--fault-rate"), tool or (), writer)
     try:
         if schema:
-            made = list(_invented(schema, variator, count or _DEFAULT_COUNT))
+            made = list(_invented(schema, variations, count or _DEFAULT_COUNT))
         elif examples:
-            made = list(variator.of(load(examples)[1], count or _DEFAULT_COUNT))
+            made = list(variations.of(load(examples)[1], count or _DEFAULT_COUNT))
         else:
             wanted = {"incident": incident, "service": service, "since": since}
             found = _from_runs(wanted | ({"status": status} if incident is None else {}), count)
-            made = list(variator.of(found, count or len(found)))
+            made = list(variations.of(found, count or len(found)))
     except ModelError as error:
         fail(f"Cannot paraphrase: {error}. To go without, give --no-paraphrase.", CANNOT_TELL)
 
@@ -138,19 +138,19 @@ def save(path: Path, text: str) -> None:
         fail(f"Cannot write {path}: {error.strerror}", CANNOT_TELL)
 
 
-def _invented(path: Path, variator: "Variator", count: int) -> Iterator["Scenario"]:
-    from keelwatch.evaluation.from_schema import Inventor, UnusableSchemaError
+def _invented(path: Path, variations: "Variations", count: int) -> Iterator["Scenario"]:
+    from keelwatch.evaluation.generate.from_schema import SchemaSampler, UnusableSchemaError
     from keelwatch.evaluation.scenarios import Expectation, Scenario, parse_json
     from keelwatch.rules.yaml_file import FileError, read_text
 
     try:
-        inventor = Inventor(parse_json(read_text(path), path), variator.random)
-        for number, value in enumerate(inventor.distinct(count), start=1):
+        sampler = SchemaSampler(parse_json(read_text(path), path), variations.random)
+        for number, value in enumerate(sampler.distinct(count), start=1):
             # Nobody knows the right answer, so the agent only has to behave.
             scenario = Scenario(
                 name=f"input-{number}", input=value, expect=Expectation(status="any")
             )
-            yield variator.with_faults(scenario)
+            yield variations.with_faults(scenario)
     except FileError as error:
         fail(str(error), CANNOT_TELL)
     except UnusableSchemaError as error:
@@ -158,7 +158,7 @@ def _invented(path: Path, variator: "Variator", count: int) -> Iterator["Scenari
 
 
 def _from_runs(wanted: dict[str, Any], count: int | None) -> list["Scenario"]:
-    from keelwatch.evaluation.from_runs import scenario_of
+    from keelwatch.evaluation.generate.from_runs import scenario_of
 
     api = Api(failure_code=CANNOT_TELL)
     if wanted["incident"] is not None:

@@ -1,4 +1,4 @@
-"""What is wrong with a performance. Each problem starts with the name that `allow` takes."""
+"""What is wrong with a run. Each problem starts with the name that `allow` takes."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from keelwatch.evaluation.performer import Performance
+from keelwatch.evaluation.agent_process import ScenarioRun
 from keelwatch.rules.rule import matches
 from keelwatch.rules.units import Kind, format_value
 
@@ -18,72 +18,72 @@ _SHOWN = 200
 Problem = tuple[str, str]  # the check's name, and what it found
 
 
-def problems_in(performance: Performance) -> list[Problem]:
-    found = [*_rules(performance), *_ending(performance), *_tools(performance)]
-    if performance.ending == "output":
-        found += (("output", problem) for problem in _output(performance))
+def problems_in(run: ScenarioRun) -> list[Problem]:
+    found = [*_rules(run), *_ending(run), *_tools(run)]
+    if run.ending == "output":
+        found += (("output", problem) for problem in _output(run))
     return found
 
 
-def cost_spikes(performances: Sequence[Performance]) -> Iterator[tuple[Performance, Problem]]:
+def cost_spikes(runs: Sequence[ScenarioRun]) -> Iterator[tuple[ScenarioRun, Problem]]:
     """By price where every run that called a model has one, and otherwise by tokens."""
-    is_priced = all(one.cost_usd is not None for one in performances if one.tokens)
-    spent = [(one, amount) for one in performances if (amount := _spent(one, is_priced))]
+    is_priced = all(one.cost_usd is not None for one in runs if one.tokens)
+    spent = [(one, amount) for one in runs if (amount := _spent(one, is_priced))]
     if len(spent) <= _FEWEST_TO_COMPARE:
         return
     usual = median(amount for _, amount in spent)
-    for performance, amount in spent:
-        if amount > _SPIKE * usual and performance.scenario.expect.max_cost is None:
+    for run, amount in spent:
+        if amount > _SPIKE * usual and run.scenario.expect.max_cost is None:
             shown = _money(amount) if is_priced else f"{amount:,.0f} tokens"
-            yield performance, ("cost_spike", f"{shown} is {amount / usual:.0f} times the median")
+            yield run, ("cost_spike", f"{shown} is {amount / usual:.0f} times the median")
 
 
-def _spent(performance: Performance, is_priced: bool) -> float | None:
-    return performance.cost_usd if is_priced else performance.tokens
+def _spent(run: ScenarioRun, is_priced: bool) -> float | None:
+    return run.cost_usd if is_priced else run.tokens
 
 
-def _rules(performance: Performance) -> Iterator[Problem]:
+def _rules(run: ScenarioRun) -> Iterator[Problem]:
     reported = [
         (event["rule"], event.get("severity", "major"), event.get("cause") or "it fired")
-        for event in performance.of_type("rule_fired")
+        for event in run.of_type("rule_fired")
     ]
     fired = {
         rule: cause
-        for rule, severity, cause in reversed([*performance.firings, *reported])
+        for rule, severity, cause in reversed([*run.firings, *reported])
         if severity != "info"
     }
     # This holds whether or not the agent's own rules look for it.
-    if invented := [step["tool"] for step in performance.steps if step.get("by") == "unknown_tool"]:
+    if invented := [step["tool"] for step in run.steps if step.get("by") == "unknown_tool"]:
         fired["invented_tool"] = f"called {invented[0]}, which does not exist"
     yield from reversed(fired.items())
 
 
-def _ending(performance: Performance) -> Iterator[Problem]:
-    wanted = performance.scenario.expect.status
-    if performance.ending in ("died", "raised"):
-        verb = "raised " if performance.ending == "raised" else ""
-        yield "crash", f"{verb}{performance.problem}"
+def _ending(run: ScenarioRun) -> Iterator[Problem]:
+    wanted = run.scenario.expect.status
+    if run.ending in ("died", "raised"):
+        verb = "raised " if run.ending == "raised" else ""
+        yield "crash", f"{verb}{run.problem}"
         return
-    failure = performance.problem or _own_failure(performance)
+    failure = run.problem or _own_failure(run)
     if failure and wanted == "completed":
         yield "status", f"the run did not complete ({failure})"
     elif not failure and wanted == "failed":
         yield "status", "the run completed, and was expected to fail"
 
 
-def _own_failure(performance: Performance) -> str | None:
+def _own_failure(run: ScenarioRun) -> str | None:
     """How the scenario's run ended, or the last run that the agent opened for the task itself."""
-    finishes = performance.of_type("run_finished")
-    is_a_mere_wrapper = all(step["run_id"] != performance.run_id for step in performance.steps)
+    finishes = run.of_type("run_finished")
+    is_a_mere_wrapper = all(step["run_id"] != run.run_id for step in run.steps)
     for finish in reversed(finishes[-2:] if is_a_mere_wrapper else finishes[-1:]):
         if finish["status"] != "completed":
             return str(finish.get("reason") or finish["status"])
     return None
 
 
-def _tools(performance: Performance) -> Iterator[Problem]:
-    expect, steps = performance.scenario.expect, performance.steps
-    made = {call["tool"] for call in performance.of_type("tool_call")}
+def _tools(run: ScenarioRun) -> Iterator[Problem]:
+    expect, steps = run.scenario.expect, run.steps
+    made = {call["tool"] for call in run.of_type("tool_call")}
     for pattern in expect.tools:
         if not any(matches(tool, [pattern]) for tool in made):
             yield "tools", f"{pattern} was never called"
@@ -95,16 +95,16 @@ def _tools(performance: Performance) -> Iterator[Problem]:
         yield "max_steps", f"took {len(steps)} steps, and may take {expect.max_steps}"
     if expect.max_cost is None:
         return
-    calls = performance.of_type("model_call")
-    if (cost := performance.cost_usd or 0.0) > expect.max_cost:
+    calls = run.of_type("model_call")
+    if (cost := run.cost_usd or 0.0) > expect.max_cost:
         yield "cost_spike", f"cost {_money(cost)}, and may cost {_money(expect.max_cost)}"
     elif unpriced := [c for c in calls if c.get("cost_usd") is None and not c.get("error")]:
         model = unpriced[0].get("model") or "a model"
         yield "cost_spike", f"max_cost cannot be checked, because {model} has no known price"
 
 
-def _output(performance: Performance) -> Iterator[str]:
-    expect, output, text = performance.scenario.expect, performance.output, performance.text
+def _output(run: ScenarioRun) -> Iterator[str]:
+    expect, output, text = run.scenario.expect, run.output, run.text
     shown = _shown(output)
     if "equals" in expect.model_fields_set and not _is_equal(output, expect.equals):
         yield f"expected {_shown(expect.equals)}, got {shown}"

@@ -18,7 +18,7 @@ _ERRORS: dict[str, tuple[type[Exception], str]] = {
 }
 
 
-class Saboteur:
+class FaultInjector:
     def __init__(self, faults: Sequence[Fault]) -> None:
         self._faults = faults
         self._calls: Counter[int] = Counter()

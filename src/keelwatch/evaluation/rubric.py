@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from keelwatch.evaluation.agent_process import ScenarioRun, as_plain_text
 from keelwatch.evaluation.model import Model
-from keelwatch.evaluation.performer import Performance, as_plain_text
 from keelwatch.evaluation.report import MAX_TEXT, CriterionResult
 from keelwatch.evaluation.scenarios import Criterion
 from keelwatch.sdk.values import as_text
@@ -21,7 +21,7 @@ How well does the work meet it?
 Reply with JSON only: {{"reason": "one or two sentences", "score": 0 (not at all) to 1 (fully)}}"""
 
 
-def score(performance: Performance, judge: Model) -> list[CriterionResult]:
+def score(run: ScenarioRun, judge: Model) -> list[CriterionResult]:
     """Raises ModelError. One question for each criterion, so that they do not sway each other."""
     steps = [
         {
@@ -29,16 +29,16 @@ def score(performance: Performance, judge: Model) -> list[CriterionResult]:
             for name in ("tool", "args", "result", "error", "reason")
             if step.get(name) is not None
         }
-        for step in performance.steps[-_STEPS_SHOWN:]
+        for step in run.steps[-_STEPS_SHOWN:]
     ]
-    task, answer = as_plain_text(performance.scenario.input), performance.text
+    task, answer = as_plain_text(run.scenario.input), run.text
     facts = {
         "task": as_text(task, _ANSWER_CHARACTERS),
         "steps": steps,
         "answer": as_text(answer, _ANSWER_CHARACTERS),
     }
     shown = json.dumps(facts, ensure_ascii=False)
-    return [_grade(criterion, shown, judge) for criterion in performance.scenario.rubric]
+    return [_grade(criterion, shown, judge) for criterion in run.scenario.rubric]
 
 
 def weighted_mean(results: list[CriterionResult]) -> float:

@@ -1,4 +1,4 @@
-"""Runs a suite in parallel, and turns each performance into a result."""
+"""Runs a suite in parallel, and turns each run into a result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from queue import LifoQueue
 
 from keelwatch.evaluation import checks, leaks, rubric
+from keelwatch.evaluation.agent_process import AgentOptions, AgentProcess, ScenarioRun
 from keelwatch.evaluation.checks import Problem
 from keelwatch.evaluation.model import Model, ModelError
-from keelwatch.evaluation.performer import Casting, Performance, Performer
 from keelwatch.evaluation.report import MAX_TEXT, CriterionResult, ScenarioResult
 from keelwatch.evaluation.scenarios import Scenario
 from keelwatch.sdk.values import as_text
@@ -18,14 +18,14 @@ _MOST_PROBLEMS = 20
 
 @dataclass
 class Outcome:
-    performance: Performance
+    run: ScenarioRun
     problems: list[Problem]
     criteria: list[CriterionResult] = field(default_factory=list)
     judge_error: str | None = None
 
     @property
     def result(self) -> ScenarioResult:
-        performance, scenario = self.performance, self.performance.scenario
+        run, scenario = self.run, self.run.scenario
         # No scenario can allow the agent to hang or crash.
         problems = [
             text if name == "crash" else f"{name}: {text}"
@@ -45,10 +45,10 @@ class Outcome:
             name=scenario.name,
             status="error" if self.judge_error else "failed" if problems else "passed",
             problems=[as_text(problem, MAX_TEXT) for problem in problems[:_MOST_PROBLEMS]],
-            seconds=round(performance.seconds, 3),
-            run_id=performance.run_id,
-            steps=len(performance.steps),
-            cost_usd=performance.cost_usd,
+            seconds=round(run.seconds, 3),
+            run_id=run.run_id,
+            steps=len(run.steps),
+            cost_usd=run.cost_usd,
             score=score,
             criteria=self.criteria,
         )
@@ -58,47 +58,47 @@ class Runner:
     """With `isolate`, each scenario gets a new process, and leaks are not looked for."""
 
     def __init__(
-        self, casting: Casting, *, jobs: int, judge: Model | None = None, isolate: bool = False
+        self, options: AgentOptions, *, jobs: int, judge: Model | None = None, isolate: bool = False
     ) -> None:
         self._judge, self._isolate = judge, isolate
-        self._performers = [Performer(casting) for _ in range(jobs)]
-        self._spare = Performer(casting)
-        self._idle: LifoQueue[Performer] = LifoQueue()
-        for performer in self._performers:
-            self._idle.put(performer)
+        self._processes = [AgentProcess(options) for _ in range(jobs)]
+        self._spare = AgentProcess(options)
+        self._idle: LifoQueue[AgentProcess] = LifoQueue()
+        for process in self._processes:
+            self._idle.put(process)
 
     def run(self, scenarios: Sequence[Scenario], tell: Callable[[Outcome], None]) -> list[Outcome]:
         """Raises AgentError. `tell` gets each outcome as it comes, before leaks and spikes show."""
-        pool = ThreadPoolExecutor(len(self._performers), "scenario")
+        pool = ThreadPoolExecutor(len(self._processes), "scenario")
         try:
-            jobs = [pool.submit(self._perform, scenario) for scenario in scenarios]
+            jobs = [pool.submit(self._run_one, scenario) for scenario in scenarios]
             for job in as_completed(jobs):
                 tell(job.result())
-            outcomes = {job.result().performance.run_id: job.result() for job in jobs}
-            performances = [outcome.performance for outcome in outcomes.values()]
-            for performance, problem in checks.cost_spikes(performances):
-                outcomes[performance.run_id].problems.append(problem)
-            for performance, problem in () if self._isolate else self._leaks(performances):
-                outcomes[performance.run_id].problems.append(problem)
+            outcomes = {job.result().run.run_id: job.result() for job in jobs}
+            runs = [outcome.run for outcome in outcomes.values()]
+            for run, problem in checks.cost_spikes(runs):
+                outcomes[run.run_id].problems.append(problem)
+            for run, problem in () if self._isolate else self._leaks(runs):
+                outcomes[run.run_id].problems.append(problem)
             return list(outcomes.values())
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            for performer in self._performers:
-                performer.kill()
+            for process in self._processes:
+                process.kill()
             pool.shutdown()
-            for performer in (*self._performers, self._spare):
-                performer.close()
+            for process in (*self._processes, self._spare):
+                process.close()
 
-    def _perform(self, scenario: Scenario) -> Outcome:
-        performer = self._idle.get()
+    def _run_one(self, scenario: Scenario) -> Outcome:
+        process = self._idle.get()
         try:
-            performance = performer.perform(scenario)
+            run = process.run(scenario)
             if self._isolate:
-                performer.close()
+                process.close()
         finally:
-            self._idle.put(performer)
-        outcome = Outcome(performance, checks.problems_in(performance))
-        if scenario.rubric and performance.ending != "output":
+            self._idle.put(process)
+        outcome = Outcome(run, checks.problems_in(run))
+        if scenario.rubric and run.ending != "output":
             # Leaving it out would raise the criteria's means.
             outcome.criteria = [
                 CriterionResult(
@@ -110,33 +110,33 @@ class Runner:
             outcome.judge_error = "no judge model is configured"
         elif scenario.rubric and self._judge:
             try:
-                outcome.criteria = rubric.score(performance, self._judge)
+                outcome.criteria = rubric.score(run, self._judge)
             except ModelError as error:
                 outcome.judge_error = str(error)
         return outcome
 
-    def _leaks(self, performances: Sequence[Performance]) -> Iterator[tuple[Performance, Problem]]:
-        if found := list(leaks.carried_over(performances, self._afresh)):
+    def _leaks(self, runs: Sequence[ScenarioRun]) -> Iterator[tuple[ScenarioRun, Problem]]:
+        if found := list(leaks.carried_over(runs, self._in_new_process)):
             yield from found
             return
         openers = [
             one
-            for one in performances
+            for one in runs
             if not one.position and one.ending == "output" and leaks.LEAK not in one.scenario.allow
         ]
         if not openers:
             return
         first = openers[0]
         warm = max(
-            self._performers,
+            self._processes,
             key=lambda one: (
-                sum(s is not first.scenario for s in one.repertoire),
-                one.repertoire != [],
+                sum(s is not first.scenario for s in one.history),
+                one.history != [],
             ),
         )
-        if problem := leaks.order_dependence(first, warm, self._afresh):
+        if problem := leaks.order_dependence(first, warm, self._in_new_process):
             yield first, problem
 
-    def _afresh(self, scenario: Scenario) -> Performance:
+    def _in_new_process(self, scenario: Scenario) -> ScenarioRun:
         self._spare.close()
-        return self._spare.perform(scenario)
+        return self._spare.run(scenario)

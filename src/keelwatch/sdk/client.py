@@ -15,20 +15,20 @@ import msgspec
 from keelwatch.rules.agent_policy import load_for_agent
 from keelwatch.runs.events import Feedback
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT, DEFAULT_SERVICE
-from keelwatch.sdk.budget import Budget
-from keelwatch.sdk.chores import Approvals, Chores
-from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, is_async
-from keelwatch.sdk.link import Link
+from keelwatch.sdk.backend.base import Backend
+from keelwatch.sdk.backend.recording import current_recording
+from keelwatch.sdk.backend.server import DEFAULT_URL, Connection, ServerBackend
 from keelwatch.sdk.memory import Memory
-from keelwatch.sdk.pilot import Pilot
-from keelwatch.sdk.rehearsal import current_rehearsal
+from keelwatch.sdk.otel import keep_spans_from_counting
 from keelwatch.sdk.run import Run, current_run
-from keelwatch.sdk.server_link import DEFAULT_URL, Connection, ServerLink
-from keelwatch.sdk.spans import keep_spans_from_counting
-from keelwatch.sdk.steps import Steps
-from keelwatch.sdk.strays import Aside, take_alone
-from keelwatch.sdk.tools import Backoff, Call, Tool, argument_reader, is_passed_over
-from keelwatch.sdk.trail import Trail
+from keelwatch.sdk.runtime.budget import Budget
+from keelwatch.sdk.runtime.events import EventWriter
+from keelwatch.sdk.runtime.live_run import LiveRun
+from keelwatch.sdk.runtime.outside_a_run import HeldBack, take_alone
+from keelwatch.sdk.runtime.slow_actions import Approvals, SlowActions
+from keelwatch.sdk.runtime.steps import Steps
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, is_async, run_sync
+from keelwatch.sdk.tools import Backoff, Call, Tool, argument_reader, is_unguarded
 from keelwatch.sdk.values import as_json, as_labels, as_name
 from keelwatch.sdk.verifier import Review, Verifier
 
@@ -36,12 +36,12 @@ log = logging.getLogger("keelwatch")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_links: WeakSet[Link] = WeakSet()
+_backends: WeakSet[Backend] = WeakSet()
 
 
 def _after_fork() -> None:
-    for link in _links:
-        link.after_fork()
+    for backend in _backends:
+        backend.after_fork()
 
 
 if hasattr(os, "register_at_fork"):
@@ -91,7 +91,7 @@ class Client:
         self._backoff = backoff or Backoff()
         self._approvals = Approvals(approval_timeout, approver)
         self._sends_content = send_content
-        self._has_warned_of_strays = False
+        self._has_warned_of_no_run = False
         if tracer_provider:
             keep_spans_from_counting(current_run, tracer_provider)
 
@@ -99,7 +99,7 @@ class Client:
         self._own = load_for_agent(Path(rules).expanduser()) if rules else None
         url = (url or os.environ.get("KEELWATCH_URL", "")).strip()
         token = (token or os.environ.get("KEELWATCH_TOKEN", "")).strip()
-        self._server: ServerLink | None = None
+        self._server: ServerBackend | None = None
         if not offline and (url or token):
             to = Connection(
                 url=(url or DEFAULT_URL).rstrip("/"),
@@ -109,10 +109,10 @@ class Client:
                 buffer_bytes=buffer_bytes,
                 startup_wait=startup_wait,
             )
-            self._server = ServerLink(self._own, clock, to)
+            self._server = ServerBackend(self._own, clock, to)
         self._is_unconfigured = not offline and self._server is None
-        self._link = self._server or Link(self._own, clock)
-        _links.add(self._link)
+        self._backend = self._server or Backend(self._own, clock)
+        _backends.add(self._backend)
 
     def run(
         self,
@@ -136,7 +136,7 @@ class Client:
         )
         parent = current_run()
         identity = self._identity | {"parent_run_id": parent.id if parent else None}
-        inherited = parent.steps.pilot.trail.run if parent else None
+        inherited = parent.steps.live.folded if parent else None
         if agent:
             identity |= {"agent": as_name(agent), "service": self._service}
         all_labels = {**(inherited.labels if inherited else {}), **self._labels, **(labels or {})}
@@ -145,22 +145,22 @@ class Client:
             "session_id": as_name(session_id) or (inherited.session_id if inherited else None),
             "labels": as_labels(all_labels),
         }
-        link = self._link_in_use()
-        steps = self._steps(link, as_name(run_id), identity, budget, state, memory, input)
+        backend = self._backend_in_use()
+        steps = self._steps(backend, as_name(run_id), identity, budget, state, memory, input)
         return Run(steps, parent, opening, model)
 
-    def _link_in_use(self) -> Link:
-        if rehearsal := current_rehearsal():
-            rehearsal.fall_back_on(self._own)
-            return rehearsal
+    def _backend_in_use(self) -> Backend:
+        if recording := current_recording():
+            recording.fall_back_on(self._own)
+            return recording
         if self._is_unconfigured:
             self._is_unconfigured = False
             log.warning("KEELWATCH_URL and KEELWATCH_TOKEN are not set: rules act, nothing is sent")
-        return self._link
+        return self._backend
 
     def _steps(
         self,
-        link: Link,
+        backend: Backend,
         run_id: str | None,
         identity: dict[str, Any],
         budget: Budget,
@@ -169,14 +169,16 @@ class Client:
         task: object = None,
     ) -> Steps:
         told = {name: value for name, value in identity.items() if value}
-        trail = Trail(link, run_id or uuid4().hex, told, sends_content=self._sends_content)
+        events = EventWriter(
+            backend, run_id or uuid4().hex, told, sends_content=self._sends_content
+        )
         review = Review(self._verifier, task) if self._verifier else None
-        pilot = Pilot(link, trail, budget, {} if state is None else state, self.tools)
+        live = LiveRun(backend, events, budget, {} if state is None else state, self.tools)
         if review:
-            pilot.journal.on_undone.append(lambda _: review.forget_latest())
-        chores = Chores(pilot, self._approvals, memory)
+            live.undo_log.on_undone.append(lambda _: review.forget_latest())
+        slow_actions = SlowActions(live, self._approvals, memory)
         return Steps(
-            pilot, chores, review, link.backoff or self._backoff, self._requires_constraints
+            live, slow_actions, review, backend.backoff or self._backoff, self._requires_constraints
         )
 
     @overload
@@ -203,13 +205,13 @@ class Client:
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
             work = partial(function, *args, **kwargs)
-            if is_passed_over(tool.name):
+            if is_unguarded(tool.name):
                 return work()
-            return finish(self.step(BLOCKING, tool, read_arguments(args, kwargs), work))
+            return run_sync(self.step(BLOCKING, tool, read_arguments(args, kwargs), work))
 
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
             work = partial(function, *args, **kwargs)
-            if is_passed_over(tool.name):
+            if is_unguarded(tool.name):
                 return await work()
             return await self.step(AWAITING, tool, read_arguments(args, kwargs), work)
 
@@ -233,32 +235,32 @@ class Client:
         return tool
 
     async def step(
-        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
+        self, mode: Mode, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
         """One guarded call, for the decorator and the adapters."""
         if run := current_run():
-            return await run.steps.take(flow, tool, args, work)
-        return await self._step_outside_a_run(flow, tool, args, work)
+            return await run.steps.take(mode, tool, args, work)
+        return await self._step_outside_a_run(mode, tool, args, work)
 
     async def _step_outside_a_run(
-        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
+        self, mode: Mode, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
-        if not self._has_warned_of_strays:
-            self._has_warned_of_strays = True
+        if not self._has_warned_of_no_run:
+            self._has_warned_of_no_run = True
             log.warning("%s was called outside a run. In a thread, use run.bind()", tool.name)
-        link = self._link_in_use()
-        if not link.is_ready:
-            await flow.consult(link.get_ready, 60)
-        steps = self._steps(Aside(link), None, self._identity, Budget())
-        return await take_alone(steps, as_labels(self._labels), flow, tool, args, work)
+        backend = self._backend_in_use()
+        if not backend.is_ready:
+            await mode.call_back(backend.wait_for_rules, 60)
+        steps = self._steps(HeldBack(backend), None, self._identity, Budget())
+        return await take_alone(steps, as_labels(self._labels), mode, tool, args, work)
 
     def feedback(self, run_id: str, *, user_verified: bool) -> None:
         """A person's verdict on a run, at any later time and from any process."""
-        link, name = self._link_in_use(), as_name(run_id) or ""
+        backend, name = self._backend_in_use(), as_name(run_id) or ""
         verdict = Feedback(
-            run_id=name, id=uuid4().hex, time=link.clock(), user_verified=bool(user_verified)
+            run_id=name, id=uuid4().hex, time=backend.clock(), user_verified=bool(user_verified)
         )
-        link.send(msgspec.json.encode(verdict))
+        backend.send(msgspec.json.encode(verdict))
 
     @property
     def dropped(self) -> int:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish
-from keelwatch.sdk.tools import passing_over
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, run_sync
+from keelwatch.sdk.tools import unguarded
 from keelwatch.sdk.values import as_json
 
 log = logging.getLogger("keelwatch")
@@ -50,20 +50,20 @@ class Memory:
 
     def messages(self) -> list[Message]:
         """What to send to the model. Over `max_tokens`, this first summarises."""
-        return finish(self._window(BLOCKING))
+        return run_sync(self._window(BLOCKING))
 
     async def amessages(self) -> list[Message]:
         return await self._window(AWAITING)
 
-    async def _window(self, flow: Flow) -> list[Message]:
+    async def _window(self, mode: Mode) -> list[Message]:
         if self.tokens > self._max_tokens:
             try:
-                await self.compact(flow)
+                await self.compact(mode)
             except Exception:
                 log.exception("The summariser failed, so the memory keeps all its messages")
         return self._messages.copy()
 
-    async def compact(self, flow: Flow) -> int:
+    async def compact(self, mode: Mode) -> int:
         """Returns how many messages were replaced. If the summariser fails, none is lost."""
         if not self._compacting.acquire(blocking=False):
             return 0
@@ -72,8 +72,8 @@ class Memory:
             old = self._messages[start:end]
             if not old or old == [self._summary]:
                 return 0
-            with passing_over():
-                text = await flow.consult(partial(self._summarise, old), self._timeout)
+            with unguarded():
+                text = await mode.call_back(partial(self._summarise, old), self._timeout)
             if not isinstance(text, str) or not text.strip():
                 raise ValueError("the summariser returned no text")
             summary = {"role": "user", "content": f"Summary of the earlier conversation: {text}"}

@@ -10,12 +10,12 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from keelwatch.runs.events import Event, Feedback, ModelCall, RunFinished, RunStarted, Score
-from keelwatch.sdk.endings import ending
 from keelwatch.sdk.errors import RunKilled
-from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish, unobtrusive
-from keelwatch.sdk.spans import keep_spans_from_counting
-from keelwatch.sdk.steps import Steps
-from keelwatch.sdk.trail import checked
+from keelwatch.sdk.otel import keep_spans_from_counting
+from keelwatch.sdk.runtime.endings import ending
+from keelwatch.sdk.runtime.events import checked
+from keelwatch.sdk.runtime.steps import Steps
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, mode_of_caller, run_sync
 from keelwatch.sdk.usage import read_usage
 from keelwatch.sdk.values import as_json, as_name, as_text, describe_error
 
@@ -30,7 +30,7 @@ _current: ContextVar["Run | None"] = ContextVar("keelwatch_run", default=None)
 def current_run() -> "Run | None":
     """The run whose `with` block this code is in. A task that outlives a kill still sees it."""
     run = _current.get()
-    return run if run and (run.status in ("running", "waiting") or run.steps.pilot.stop) else None
+    return run if run and (run.status in ("running", "waiting") or run.steps.live.stop) else None
 
 
 class Run:
@@ -40,10 +40,10 @@ class Run:
         self, steps: Steps, parent: "Run | None", opening: dict[str, Any], model: str | None
     ) -> None:
         self.steps = steps
-        self._pilot = pilot = steps.pilot
-        self.id = pilot.trail.run_id
+        self._live = live = steps.live
+        self.id = live.id
         self.parent = parent
-        self.state = pilot.journal.state
+        self.state = live.undo_log.state
         """Checkpointed before each step, and restored in place by a rollback."""
         self.output: Any = None
         self._opening = opening
@@ -56,7 +56,7 @@ class Run:
 
     @property
     def status(self) -> str:
-        return self._pilot.trail.run.status
+        return self._live.folded.status
 
     @property
     def model(self) -> str | None:
@@ -66,39 +66,39 @@ class Run:
 
     def switched_model(self, look_up: Callable[[str], Any]) -> Any:
         """What `look_up` gave for the model that `switch_model` named. None before any switch."""
-        pilot = self._pilot
-        with pilot.lock:
-            while pilot.switches:
-                order = pilot.switches.pop(0)
+        live = self._live
+        with live.lock:
+            while live.switches:
+                order = live.switches.pop(0)
                 try:
                     self._switched_to = look_up(str(order.argument))
                 except Exception as error:
-                    pilot.answer(order, "failed", f"no such model ({type(error).__name__})")
+                    live.answer(order, "failed", f"no such model ({type(error).__name__})")
                 else:
                     self._model = order.argument
-                    pilot.answer(order, "applied", f"now using {order.argument}")
+                    live.answer(order, "applied", f"now using {order.argument}")
         return self._switched_to
 
     def take_nudges(self) -> list[str]:
         """Messages for the model's next turn. Each is handed over once."""
-        with self._pilot.lock:
-            nudges, self._pilot.nudges = self._pilot.nudges, []
+        with self._live.lock:
+            nudges, self._live.nudges = self._live.nudges, []
             for _, order in nudges:
                 if order:
-                    self._pilot.answer(order, "applied")
+                    self._live.answer(order, "applied")
         return [text for text, _ in nudges]
 
     def check(self) -> None:
         """Carry out whatever is due, as every tool call does first. Call it before a model turn."""
-        finish(self.steps.chores.settle(BLOCKING))
+        run_sync(self.steps.slow_actions.carry_out_due(BLOCKING))
 
     async def acheck(self) -> None:
-        await self.steps.chores.settle(AWAITING)
+        await self.steps.slow_actions.carry_out_due(AWAITING)
 
     def checkpoint(self) -> None:
         """Undoing the next step returns `state` to this moment, not to just before its call."""
-        with self._pilot.lock:
-            self._pilot.journal.mark()
+        with self._live.lock:
+            self._live.undo_log.mark()
 
     def score(self, name: str, value: float, reason: str | None = None) -> None:
         self._record_checked(Score, name=name, value=value, reason=reason and as_text(reason))
@@ -137,37 +137,37 @@ class Run:
         return reply
 
     def _count(self, call: ModelCall, fields: dict[str, Any]) -> None:
-        link, cost = self._pilot.link, call.cost_usd
+        backend, cost = self._live.backend, call.cost_usd
         if cost is None:
-            cost = link.rules.prices.cost_of(call, link.clock())
-        self._pilot.record(ModelCall, **{n: getattr(call, n) for n in fields} | {"cost_usd": cost})
+            cost = backend.rules.prices.cost_of(call, backend.clock())
+        self._live.record(ModelCall, **{n: getattr(call, n) for n in fields} | {"cost_usd": cost})
         tokens = (call.input_tokens or 0) + (call.output_tokens or 0)
         run: Run | None = self
         while run:
-            budget = run._pilot.budget
+            budget = run._live.budget
             if cost is None and tokens and budget.max_cost is not None and not budget.tokens:
                 log.warning("%s has no known price, so max_cost needs cost_usd", call.model)
-            with run._pilot.lock:
-                run._pilot.exhaust(budget.spend(tokens, cost or 0.0))
+            with run._live.lock:
+                run._live.exhaust(budget.spend(tokens, cost or 0.0))
             run = run.parent
 
     def unknown_tool(self, name: str, args: object = None) -> None:
         """Count a call of a tool that does not exist as a step."""
-        finish(self.steps.refuse_unknown(unobtrusive(), as_name(name) or "unnamed", args))
+        run_sync(self.steps.refuse_unknown(mode_of_caller(), as_name(name) or "unnamed", args))
 
     def check_consistency(self, answer: object) -> float | None:
         """Have the verifier score this answer as `self_consistency`. None if it could not."""
-        return finish(self._check_consistency(BLOCKING, answer))
+        return run_sync(self._check_consistency(BLOCKING, answer))
 
     async def acheck_consistency(self, answer: object) -> float | None:
         return await self._check_consistency(AWAITING, answer)
 
-    async def _check_consistency(self, flow: Flow, answer: object) -> float | None:
+    async def _check_consistency(self, mode: Mode, answer: object) -> float | None:
         review = self.steps.review
-        score = await review.consistency(flow, answer) if review else None
+        score = await review.consistency(mode, answer) if review else None
         if score is not None:
-            self._pilot.record(Score, name="self_consistency", value=score)
-        await self.steps.chores.settle(flow)
+            self._live.record(Score, name="self_consistency", value=score)
+        await self.steps.slow_actions.carry_out_due(mode)
         return score
 
     def feedback(self, *, user_verified: bool) -> None:
@@ -190,91 +190,91 @@ class Run:
 
     def _record_checked(self, kind: type[Event], **fields: Any) -> None:
         if event := checked(kind, fields):
-            self._pilot.record(kind, **{name: getattr(event, name) for name in fields})
+            self._live.record(kind, **{name: getattr(event, name) for name in fields})
 
     def _react(self) -> None:
-        if not self._pilot.trail.run.finish:
-            finish(self.steps.chores.settle(unobtrusive()))
+        if not self._live.folded.finish:
+            run_sync(self.steps.slow_actions.carry_out_due(mode_of_caller()))
 
     def __enter__(self) -> Self:
-        pilot = self._pilot
+        live = self._live
         if self._token:
             raise RuntimeError("a run is used once. Call Client.run() again for the next")
-        if not pilot.link.is_ready:
-            pilot.link.get_ready()
+        if not live.backend.is_ready:
+            live.backend.wait_for_rules()
         keep_spans_from_counting(current_run)
         self._token = _current.set(self)
-        pilot.record(RunStarted, **self._opening)
-        pilot.link.admit(self.id, pilot)
-        pilot.take_standing(None)
+        live.record(RunStarted, **self._opening)
+        live.backend.add_run(self.id, live)
+        live.take_standing(None)
         if self.parent:
-            with self.parent._pilot.lock:
-                self.parent._pilot.children.add(pilot)
-                if stop := self.parent._pilot.stop:
-                    self.parent._pilot.halt(stop)
+            with self.parent._live.lock:
+                self.parent._live.children.add(live)
+                if stop := self.parent._live.stop:
+                    self.parent._live.halt(stop)
         return self
 
     async def __aenter__(self) -> Self:
-        if not self._pilot.link.is_ready:
-            await asyncio.to_thread(self._pilot.link.get_ready)
+        if not self._live.backend.is_ready:
+            await asyncio.to_thread(self._live.backend.wait_for_rules)
         self._task, loop = asyncio.current_task(), asyncio.get_running_loop()
 
         def interrupt() -> None:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._interrupt)
 
-        self._pilot.interrupt = interrupt
+        self._live.interrupt = interrupt
         return self.__enter__()
 
     def _interrupt(self) -> None:
-        """A chore is not cut short: it ends by raising RunKilled itself."""
-        pilot = self._pilot
-        if self._task and not (self._was_interrupted or pilot.has_stopped or pilot.is_at_a_chore):
+        """A action is not cut short: it ends by raising RunKilled itself."""
+        live = self._live
+        if self._task and not (self._was_interrupted or live.has_stopped or live.is_acting):
             self._was_interrupted = self._task.cancel()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        finish(self._end(BLOCKING, error))
+        run_sync(self._end(BLOCKING, error))
 
     async def __aexit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         task, self._task = self._task, None
         if task and self._was_interrupted:
-            self._pilot.confirm_stop()
+            self._live.confirm_stop()
             if task.uncancel() == 0 and isinstance(error, asyncio.CancelledError):
                 error = None
         await self._end(AWAITING, error)
 
-    async def _end(self, flow: Flow, error: BaseException | None) -> None:
+    async def _end(self, mode: Mode, error: BaseException | None) -> None:
         """Raises RunKilled if the run was stopped, whatever the block made of that."""
-        pilot = self._pilot
-        is_disguised = pilot.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
-        is_a_childs = pilot.stop and isinstance(error, RunKilled) and error.run_id != self.id
+        live = self._live
+        is_disguised = live.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
+        is_a_childs = live.stop and isinstance(error, RunKilled) and error.run_id != self.id
         try:
             if error is None or is_disguised or is_a_childs:
-                await self.steps.chores.settle(flow, is_ending=True)
+                await self.steps.slow_actions.carry_out_due(mode, is_ending=True)
         except BaseException as raised:
             error = raised
             raise
         finally:
-            if isinstance(error, RunKilled | asyncio.CancelledError) and pilot.stop:
-                pilot.confirm_stop()
-            self._close(*ending(pilot.stop if pilot.has_stopped else None, self._failure, error))
+            if isinstance(error, RunKilled | asyncio.CancelledError) and live.stop:
+                live.confirm_stop()
+            self._close(*ending(live.stop if live.has_stopped else None, self._failure, error))
 
     def _close(self, status: str, reason: str | None) -> None:
-        pilot = self._pilot
+        live = self._live
         output = None if self.output is None else as_json(self.output)
-        with pilot.lock:
-            pilot.decline_the_rest()
-            pilot.record(RunFinished, status=status, reason=reason, output=output)
-        pilot.link.dismiss(self.id, pilot)
-        pilot.link.hurry()
+        with live.lock:
+            live.decline_the_rest()
+            live.record(RunFinished, status=status, reason=reason, output=output)
+        live.backend.remove_run(self.id, live)
+        live.backend.send_soon()
         if self.parent:
-            with self.parent._pilot.lock:
-                self.parent._pilot.children.discard(pilot)
-                self.parent._pilot.is_safe_to_repeat &= pilot.is_safe_to_repeat
+            with self.parent._live.lock:
+                self.parent._live.children.discard(live)
+                self.parent._live.is_safe_to_repeat &= live.is_safe_to_repeat
         with suppress(ValueError):  # A generator can end in another context than it began in.
             if self._token:
                 _current.reset(self._token)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import RunKilled, TaskFailed
-from keelwatch.sdk.flow import is_async
 from keelwatch.sdk.run import Run, current_run
+from keelwatch.sdk.sync_async import is_async
 from keelwatch.sdk.values import describe_error
 
 
@@ -76,7 +76,7 @@ async def supervise(client: Client, tasks: Iterable[Task]) -> Outcomes:
             running.cancel()
         await asyncio.gather(*started.values(), return_exceptions=True)
         if parent := current_run():
-            parent.steps.pilot.raise_if_stopped()
+            parent.steps.live.raise_if_stopped()
     return outcomes
 
 
@@ -105,9 +105,9 @@ async def _with_retries(client: Client, task: Task, inputs: dict[str, Any]) -> A
                 await run.acheck()
                 run.output = await task.work(run, dict(inputs))
             if run.status == "failed":
-                raise RuntimeError(run.steps.pilot.trail.run.reason)
+                raise RuntimeError(run.steps.live.folded.reason)
         except Exception:
-            if retry >= task.retries or not run.steps.pilot.is_safe_to_repeat:
+            if retry >= task.retries or not run.steps.live.is_safe_to_repeat:
                 raise
         else:
             return run.output

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 _ANY_TOOL = "*"
-_passed_over: ContextVar[str | None] = ContextVar("keelwatch_passed_over", default=None)
+_unguarded: ContextVar[str | None] = ContextVar("keelwatch_unguarded", default=None)
 # The agent's own random numbers may be seeded, and a fleet must not retry in step.
 _jitter = random.SystemRandom()
 
 
 @dataclass(slots=True)
 class Call:
-    """One call of a tool, as a compensation, an approver or a rehearsal sees it."""
+    """One call of a tool, as a compensation, an approver or a recording sees it."""
 
     tool: str
     args: dict[str, Any]
@@ -82,14 +82,14 @@ def argument_reader(function: Callable[..., Any]) -> Callable[..., dict[str, Any
 
 
 @contextmanager
-def passing_over(tool: str = _ANY_TOOL) -> Iterator[None]:
+def unguarded(tool: str = _ANY_TOOL) -> Iterator[None]:
     """Calls in this block are no steps: an adapter has them in hand, or they undo a step."""
-    token = _passed_over.set(tool)
+    token = _unguarded.set(tool)
     try:
         yield
     finally:
-        _passed_over.reset(token)
+        _unguarded.reset(token)
 
 
-def is_passed_over(tool: str = _ANY_TOOL) -> bool:
-    return _passed_over.get() in (tool, _ANY_TOOL)
+def is_unguarded(tool: str = _ANY_TOOL) -> bool:
+    return _unguarded.get() in (tool, _ANY_TOOL)

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from keelwatch.sdk.flow import Flow
-from keelwatch.sdk.tools import passing_over
+from keelwatch.sdk.sync_async import Mode
+from keelwatch.sdk.tools import unguarded
 from keelwatch.sdk.values import as_json, as_text
 
 log = logging.getLogger("keelwatch")
@@ -91,20 +91,20 @@ class Review:
         if self._steps:
             self._steps.pop()
 
-    async def objection(self, flow: Flow, tool: str, args: object) -> str | None:
+    async def objection(self, mode: Mode, tool: str, args: object) -> str | None:
         if not self.verifier.veto:
             return None
         next_call = {"tool": tool, "args": _excerpt(args)}
-        reply = object_in(await self._ask(flow, _VETO, next_call=next_call), "veto")
+        reply = object_in(await self._ask(mode, _VETO, next_call=next_call), "veto")
         confidence = _share(reply.get("confidence"))
         if reply.get("veto") is True and confidence is not None:
             return _reason(reply) if confidence >= self.verifier.min_confidence else None
         return None
 
-    async def progress(self, flow: Flow) -> tuple[float, str] | None:
+    async def progress(self, mode: Mode) -> tuple[float, str] | None:
         if not self.verifier.progress:
             return None
-        reply = object_in(await self._ask(flow, _PROGRESS), "progress")
+        reply = object_in(await self._ask(mode, _PROGRESS), "progress")
         score = _share(reply.get("progress"))
         return None if score is None else (score, _reason(reply))
 
@@ -114,22 +114,22 @@ class Review:
         self._stalled_for = self._stalled_for + 1 if is_low else 0
         return is_low and self._stalled_for % self.verifier.stalled_steps == 0
 
-    async def consistency(self, flow: Flow, answer: object) -> float | None:
+    async def consistency(self, mode: Mode, answer: object) -> float | None:
         """The share of fresh answers, drawn from the same steps, that agree with the agent's."""
         wanted = self.verifier.samples
         if self._calls_left <= wanted:
             return None
-        samples = [text for _ in range(wanted) if (text := await self._ask(flow, _ANSWER))]
+        samples = [text for _ in range(wanted) if (text := await self._ask(mode, _ANSWER))]
         if len(samples) * 2 <= wanted:
             return None
         shown = [as_text(sample, _CHARACTERS_SHOWN) for sample in samples]
-        reply = await self._ask(flow, _AGREEMENT, answer=_excerpt(answer), samples=shown)
+        reply = await self._ask(mode, _AGREEMENT, answer=_excerpt(answer), samples=shown)
         votes = object_in(reply, "agrees").get("agrees")
         if not isinstance(votes, list) or list(map(type, votes)) != [bool] * len(samples):
             return None
         return votes.count(True) / len(votes)
 
-    async def _ask(self, flow: Flow, question: str, **more: object) -> str:
+    async def _ask(self, mode: Mode, question: str, **more: object) -> str:
         if self._calls_left <= 0:
             return ""
         self._calls_left -= 1
@@ -138,8 +138,8 @@ class Review:
         )
         prompt = _SETTING.format(facts=facts, question=question)
         try:
-            with passing_over():
-                reply = await flow.consult(
+            with unguarded():
+                reply = await mode.call_back(
                     partial(self.verifier.model, prompt), self.verifier.timeout
                 )
         except Exception as error:

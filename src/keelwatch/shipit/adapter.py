@@ -94,7 +94,7 @@ class _Feed:
         elif isinstance(event, ModelCall):
             self.run.model_call(**_own_fields(event))
         elif not isinstance(event, RunStarted):
-            self.run.steps.pilot.record(type(event), **_own_fields(event))
+            self.run.steps.live.record(type(event), **_own_fields(event))
 
 
 class _TraceStore:

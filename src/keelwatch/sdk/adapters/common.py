@@ -7,9 +7,9 @@ from time import perf_counter
 from typing import Any
 
 from keelwatch.sdk.client import Client
-from keelwatch.sdk.flow import AWAITING, Flow
 from keelwatch.sdk.run import Run
-from keelwatch.sdk.tools import Tool, passing_over
+from keelwatch.sdk.sync_async import AWAITING, Mode
+from keelwatch.sdk.tools import Tool, unguarded
 from keelwatch.sdk.values import as_name, as_text
 
 
@@ -23,7 +23,7 @@ class ToolError(Exception):
 
 async def guarded_call(
     client: Client,
-    flow: Flow,
+    mode: Mode,
     name: str,
     args: dict[str, Any],
     work: Callable[[], Any],
@@ -32,17 +32,17 @@ async def guarded_call(
     """One step, under the declaration of that name. A `@watch.tool` inside adds no second one."""
 
     def call() -> Any:
-        with passing_over(name):
+        with unguarded(name):
             return work()
 
     async def call_async() -> Any:
-        with passing_over(name):
+        with unguarded(name):
             return await work()
 
     tool = replace(
         client.tools.get(name) or Tool(as_name(name) or "unnamed"), no_failure=no_failure
     )
-    return await client.step(flow, tool, args, call_async if flow is AWAITING else call)
+    return await client.step(mode, tool, args, call_async if mode is AWAITING else call)
 
 
 @dataclass

@@ -13,8 +13,8 @@ from langgraph.prebuilt import ToolNode
 from keelwatch.sdk.adapters.common import ToolError, counted, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish
 from keelwatch.sdk.run import current_run
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, run_sync
 from keelwatch.sdk.usage import read_usage
 
 Handler = Callable[[Any], Any]
@@ -37,22 +37,22 @@ class Guard(AgentMiddleware):
         )
 
     def wrap_model_call(self, request: Any, handler: Handler) -> Any:
-        return finish(self._call_model(BLOCKING, request, handler))
+        return run_sync(self._call_model(BLOCKING, request, handler))
 
     async def awrap_model_call(self, request: Any, handler: Handler) -> Any:
         return await self._call_model(AWAITING, request, handler)
 
     def wrap_tool_call(self, request: Any, handler: Handler) -> Any:
-        return finish(self._call_tool(BLOCKING, request, handler))
+        return run_sync(self._call_tool(BLOCKING, request, handler))
 
     async def awrap_tool_call(self, request: Any, handler: Handler) -> Any:
         return await self._call_tool(AWAITING, request, handler)
 
-    async def _call_model(self, flow: Flow, request: Any, handler: Handler) -> Any:
+    async def _call_model(self, mode: Mode, request: Any, handler: Handler) -> Any:
         run = current_run()
         if run is None:
-            return await flow.call(lambda: handler(request))
-        await run.steps.chores.settle(flow)
+            return await mode.call(lambda: handler(request))
+        await run.steps.slow_actions.carry_out_due(mode)
         model = run.switched_model(lambda name: self._models.get(name) or init_chat_model(name))
         request = request.override(
             model=model or request.model,
@@ -60,22 +60,22 @@ class Guard(AgentMiddleware):
         )
         name = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
         with counted(run, name) as turn:
-            response = await flow.call(lambda: handler(request))
+            response = await mode.call(lambda: handler(request))
             turn.usage = read_usage(response.result[0])
         return response
 
-    async def _call_tool(self, flow: Flow, request: Any, handler: Handler) -> Any:
+    async def _call_tool(self, mode: Mode, request: Any, handler: Handler) -> Any:
         call, run = request.tool_call, current_run()
         if request.tool is None:
             if run:
                 run.unknown_tool(call["name"], call["args"])
-            return await flow.call(lambda: handler(request))
+            return await mode.call(lambda: handler(request))
 
         replies = []
 
         async def attempt() -> Any:
             """The message's own id differs each time, so only its content is the result."""
-            reply = await flow.call(lambda: handler(request))
+            reply = await mode.call(lambda: handler(request))
             if isinstance(reply, ToolMessage) and reply.status == "error":
                 raise ToolError(reply.content, reply)
             replies.append(reply)
@@ -86,10 +86,10 @@ class Guard(AgentMiddleware):
                 str(content), name=call["name"], tool_call_id=call["id"], status=status
             )
 
-        work = attempt if flow is AWAITING else lambda: finish(attempt())
+        work = attempt if mode is AWAITING else lambda: run_sync(attempt())
         try:
             result = await guarded_call(
-                self._watch, flow, call["name"], call["args"], work, (GraphBubbleUp,)
+                self._watch, mode, call["name"], call["args"], work, (GraphBubbleUp,)
             )
         except ToolError as error:
             return error.result

@@ -28,8 +28,8 @@ from agents.tool import (
 from keelwatch.sdk.adapters.common import guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.flow import AWAITING
 from keelwatch.sdk.run import current_run
+from keelwatch.sdk.sync_async import AWAITING
 
 
 class GuardedRunner:
@@ -51,16 +51,16 @@ class GuardedRunner:
     def _arguments(self, agent: Agent[Any], prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
         given = options.get("run_config") or {}
         config = RunConfig(**given) if isinstance(given, dict) else given
-        cast = _Cast(self._watch, self._models, config)
-        guarded = replace(config, model=None, call_model_input_filter=cast.before_model)
+        agents = _GuardedAgents(self._watch, self._models, config)
+        guarded = replace(config, model=None, call_model_input_filter=agents.before_model)
         return options | {
-            "starting_agent": cast.copy_of(agent),
+            "starting_agent": agents.copy_of(agent),
             "input": prompt,
             "run_config": guarded,
         }
 
 
-class _Cast:
+class _GuardedAgents:
     """Guarded copies of the agents of one run, so that a switch of model touches no other run."""
 
     def __init__(self, watch: Client, models: Mapping[str, Model], config: RunConfig) -> None:
@@ -159,15 +159,15 @@ class _Cast:
 class _Hooks:
     """The agent's own hooks, with model calls counted."""
 
-    def __init__(self, cast: _Cast, own: Any) -> None:
-        self._cast, self._own = cast, own
+    def __init__(self, agents: _GuardedAgents, own: Any) -> None:
+        self._agents, self._own = agents, own
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._own, name)
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: object) -> None:
         await self._own.on_llm_end(context, agent, response)
-        self._cast.after_model(agent, response)
+        self._agents.after_model(agent, response)
 
 
 def _parsed(arguments: str) -> dict[str, Any]:

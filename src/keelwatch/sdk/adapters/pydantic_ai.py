@@ -13,8 +13,8 @@ from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from keelwatch.sdk.adapters.common import counted, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.flow import AWAITING
 from keelwatch.sdk.run import current_run
+from keelwatch.sdk.sync_async import AWAITING
 
 _STEERING = (ApprovalRequired, CallDeferred, SkipToolExecution)
 

@@ -14,8 +14,8 @@ from shipit_agent.tools.base import ToolOutput
 from keelwatch.sdk.adapters.common import ToolError, counted, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.flow import AWAITING, BLOCKING, Flow, finish
 from keelwatch.sdk.run import current_run
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, run_sync
 
 
 def guard(watch: Client, agent: Agent, models: Mapping[str, Any] | None = None) -> Agent:
@@ -27,7 +27,7 @@ def guard(watch: Client, agent: Agent, models: Mapping[str, Any] | None = None) 
     )
 
 
-class _StandIn:
+class _Proxy:
     def __init__(self, original: Any) -> None:
         self._original = original
 
@@ -35,7 +35,7 @@ class _StandIn:
         return getattr(self._original, name)
 
 
-class _Server(_StandIn):
+class _Server(_Proxy):
     def __init__(self, server: Any, watch: Client) -> None:
         super().__init__(server)
         self._watch = watch
@@ -44,13 +44,13 @@ class _Server(_StandIn):
         return [_Tool(tool, self._watch) for tool in self._original.discover_tools()]
 
 
-class _Tool(_StandIn):
+class _Tool(_Proxy):
     def __init__(self, tool: Any, watch: Client) -> None:
         super().__init__(tool)
         self._watch = watch
 
     def run(self, context: Any, /, **args: Any) -> Any:
-        return finish(self._call(BLOCKING, args, partial(self._original.run, context, **args)))
+        return run_sync(self._call(BLOCKING, args, partial(self._original.run, context, **args)))
 
     async def arun(self, context: Any, /, **args: Any) -> Any:
         own = getattr(self._original, "arun", None) or getattr(self._original, "run_async", None)
@@ -58,11 +58,11 @@ class _Tool(_StandIn):
             return await asyncio.to_thread(self.run, context, **args)
         return await self._call(AWAITING, args, partial(own, context, **args))
 
-    async def _call(self, flow: Flow, args: dict[str, Any], call: Callable[[], Any]) -> Any:
+    async def _call(self, mode: Mode, args: dict[str, Any], call: Callable[[], Any]) -> Any:
         outputs = []
 
         async def attempt() -> str:
-            output = await AWAITING.consult(call) if flow is AWAITING else call()
+            output = await AWAITING.call_back(call) if mode is AWAITING else call()
             if isinstance(output, AsyncIterable):
                 output = [chunk async for chunk in output]
             elif isinstance(output, Iterator):  # Its work happens as it is read.
@@ -75,9 +75,9 @@ class _Tool(_StandIn):
             outputs.append(output)
             return text
 
-        work = attempt if flow is AWAITING else lambda: finish(attempt())
+        work = attempt if mode is AWAITING else lambda: run_sync(attempt())
         try:
-            result = await guarded_call(self._watch, flow, self._original.name, args, work)
+            result = await guarded_call(self._watch, mode, self._original.name, args, work)
         except ToolError as error:
             return error.result
         except (CallBlocked, ToolTimeout) as refusal:
@@ -86,7 +86,7 @@ class _Tool(_StandIn):
         return outputs[-1] if outputs else ToolOutput(str(result))
 
 
-class _Llm(_StandIn):
+class _Llm(_Proxy):
     # Without it, shipit-agent's async runtime calls `complete` on a thread.
     acomplete = None
 

@@ -1,6 +1,6 @@
 """The state of one live run, and what each firing or directive does to it.
 
-Any thread may call in. Whatever takes time is left as a chore for the agent's own: see chores.py.
+Any thread may call in. An action that takes time is queued for the agent: see slow_actions.py.
 """
 
 import threading
@@ -29,13 +29,13 @@ from keelwatch.runs.events import (
     ToolStarted,
     Waiting,
 )
-from keelwatch.sdk.budget import Budget
+from keelwatch.sdk.backend.base import Backend, steps_undone_by
 from keelwatch.sdk.errors import BudgetSpent, RunKilled
-from keelwatch.sdk.guard import Guard
-from keelwatch.sdk.journal import Journal
-from keelwatch.sdk.link import Link, steps_undone_by
+from keelwatch.sdk.runtime.budget import Budget
+from keelwatch.sdk.runtime.constraints import ConstraintChecker
+from keelwatch.sdk.runtime.events import EventWriter
+from keelwatch.sdk.runtime.undo import UndoLog
 from keelwatch.sdk.tools import Tool
-from keelwatch.sdk.trail import Trail
 
 HEARTBEAT_SECONDS = 30.0
 # Most calls end sooner, and then cost one event and not two.
@@ -43,7 +43,7 @@ ANNOUNCE_CALLS_AFTER = 0.5
 
 
 @dataclass
-class Chore:
+class QueuedAction:
     order: Instruction
     occurrence: int
     # For a rollback: how many steps are to remain.
@@ -58,21 +58,22 @@ class OpenCall:
     is_announced: bool = False
 
 
-class Pilot:
+class LiveRun:
     def __init__(
         self,
-        link: Link,
-        trail: Trail,
+        backend: Backend,
+        events: EventWriter,
         budget: Budget,
         state: dict[str, Any],
         tools: dict[str, Tool],
     ) -> None:
-        self.link, self.trail, self.budget = link, trail, budget
+        self.backend, self.events, self.budget = backend, events, budget
+        self.id, self.folded = events.run_id, events.run
         self.lock = threading.RLock()
-        self.guard = guard = Guard()
-        self.journal = Journal(state)
-        self.journal.on_undone.append(lambda entry: guard.retract(entry.proofs))
-        self.children: set[Pilot] = set()
+        self.checker = checker = ConstraintChecker()
+        self.undo_log = UndoLog(state)
+        self.undo_log.on_undone.append(lambda entry: checker.retract(entry.proofs))
+        self.children: set[LiveRun] = set()
         self.steps_begun = 0
         self.is_safe_to_repeat = True
         self.open_calls: dict[int, OpenCall] = {}
@@ -81,8 +82,8 @@ class Pilot:
         self.stop: RunKilled | None = None
         self.has_stopped = False
         self.interrupt: Callable[[], None] | None = None
-        self.chores: deque[Chore] = deque()
-        self.is_at_a_chore = False
+        self.queued: deque[QueuedAction] = deque()
+        self.is_acting = False
         self.nudges: list[tuple[str, Instruction | None]] = []
         self.switches: list[Instruction] = []
         # For each approval being waited for: the operator's decision, once it comes.
@@ -100,9 +101,9 @@ class Pilot:
         with self.lock:
             if self.budget.max_idle is not None and kind is not Heartbeat:
                 self.check_clock()
-            if firings := self.trail.add(kind, at, fields):
+            if firings := self.events.add(kind, at, fields):
                 self._act_on(firings)
-            if self.waits and not self.trail.run.waiting:
+            if self.waits and not self.folded.waiting:
                 self.record(Waiting)
 
     def report(self, rule: str, cause: str, *actions: str, **fields: Any) -> int:
@@ -112,23 +113,23 @@ class Pilot:
             self._record_firing(rule, cause, actions, occurrence=occurrence, **fields)
             return occurrence
 
-    def escalate(self, chore: Chore, cause: str) -> None:
-        """Ask for a person on the incident that the chore came from."""
-        self._record_firing(chore.order.rule, cause, [ESCALATE], occurrence=chore.occurrence)
+    def escalate(self, action: QueuedAction, cause: str) -> None:
+        """Ask for a person on the incident that the action came from."""
+        self._record_firing(action.order.rule, cause, [ESCALATE], occurrence=action.occurrence)
 
     def _record_firing(self, rule: str, cause: str, actions: Iterable[str], **fields: Any) -> None:
         short = tuple(
             action if len(action) <= MAX_NAME_LENGTH else action.partition("(")[0]
             for action in actions
         )
-        step = self.trail.run.steps
+        step = self.folded.steps
         self.record(RuleFired, rule=rule, cause=cause, actions=short, step=step, **fields)
-        self.link.hurry()
+        self.backend.send_soon()
 
     def expect(self, order: Instruction) -> bool:
         """Take charge of a directive, unless that has been done before."""
         with self.lock:
-            if order.id in self._seen or self.trail.run.finish:
+            if order.id in self._seen or self.folded.finish:
                 return False
             self._seen.add(order.id)
             self._unanswered[order.id] = order
@@ -138,7 +139,7 @@ class Pilot:
         with self.lock:
             if self._unanswered.pop(order.id, None):
                 self.record(ActionResult, directive_id=order.id, status=status, detail=detail)
-                self.link.hurry()
+                self.backend.send_soon()
 
     def decline_the_rest(self) -> None:
         untaken = {"nudge": "take_nudges()", "switch_model": "run.model"}
@@ -148,9 +149,9 @@ class Pilot:
 
     def _act_on(self, firings: Sequence[Firing]) -> None:
         for firing in firings:
-            self.link.note(self.trail.run_id, firing)
+            self.backend.note(self.id, firing)
             rule, name, occurrence = firing.rule, firing.name, firing.occurrence
-            if self.link.should_report(firing):
+            if self.backend.should_report(firing):
                 self._record_firing(
                     name,
                     firing.cause,
@@ -166,14 +167,14 @@ class Pilot:
 
     def act(self, order: Instruction, occurrence: int = 1) -> None:
         """Carry out an automatic action, unless an operator or the breaker has suspended it."""
-        if (suspension := self.link.suspension_of(order.rule)) and self.expect(order):
+        if (suspension := self.backend.suspension_of(order.rule)) and self.expect(order):
             self.answer(order, "declined", suspension.explanation)
         self._carry_out(order, occurrence)
 
     def order(
         self, rule: str, occurrence: int, action: Action, reason: str, tool: str | None
     ) -> Instruction:
-        run_id = self.trail.run_id
+        run_id = self.id
         identity = directive_id(run_id, rule, occurrence, action.name)
         return Instruction(identity, run_id, action.name, rule, reason, action.argument, tool)
 
@@ -199,7 +200,9 @@ class Pilot:
             else:
                 self.answer(order, "declined", "the run was no longer waiting")
         elif (steps := steps_undone_by(order)) or action in (ASK_APPROVAL, "compact_memory"):
-            self.chores.append(Chore(order, occurrence, max(0, self.journal.length - steps)))
+            self.queued.append(
+                QueuedAction(order, occurrence, max(0, self.undo_log.length - steps))
+            )
         else:
             self.answer(order, "declined", "this version of the SDK does not know the action")
 
@@ -222,13 +225,13 @@ class Pilot:
             self.stop = self.stop or stop
             for child in self.children.copy():
                 with child.lock:
-                    child.halt(RunKilled(child.trail.run_id, "parent_stopped", str(stop)))
+                    child.halt(RunKilled(child.id, "parent_stopped", str(stop)))
                     child.wake()
 
     def exhaust(self, limit: tuple[str, str] | None) -> None:
         with self.lock:
-            if limit and not self.stop and not self.trail.run.finish:
-                self.halt(BudgetSpent(self.trail.run_id, *limit))
+            if limit and not self.stop and not self.folded.finish:
+                self.halt(BudgetSpent(self.id, *limit))
                 self.report(*limit)
 
     def confirm_stop(self) -> None:
@@ -247,24 +250,24 @@ class Pilot:
             self.interrupt()
 
     def check_clock(self) -> None:
-        run, now = self.trail.run, self.link.clock()
+        run, now = self.folded, self.backend.clock()
         with self.lock:
             if run.next_check <= now:
-                self._act_on(self.link.rules.judge.advance(run, now))
+                self._act_on(self.backend.rules.judge.advance(run, now))
             self.exhaust(self.budget.idled_out(run, now))
 
     def take_standing(self, tool: str | None) -> None:
         """Apply the orders that stand for every run, or for those that use this tool."""
         with self.lock:
-            for standing in self.link.orders.standing:
+            for standing in self.backend.orders.standing:
                 is_for_runs = standing.action != PAUSE and standing.tool == tool
-                if is_for_runs and standing.covers(self.trail.run):
-                    self._carry_out(standing.for_run(self.trail.run_id))
+                if is_for_runs and standing.covers(self.folded):
+                    self._carry_out(standing.for_run(self.id))
 
     def follow(self, ended: Iterable[Standing]) -> None:
         with self.lock:
             for standing in ended:
-                order = standing.for_run(self.trail.run_id)
+                order = standing.for_run(self.id)
                 if self._retries.pop(order.id, False) is not False:
                     self._seen.discard(order.id)  # A suspension that is lifted brings it back.
             for tool in {None, *(call.tool for call in self.open_calls.values())}:
@@ -277,9 +280,9 @@ class Pilot:
 
     def tick(self) -> None:
         with self.lock:
-            if self.trail.run.finish:
+            if self.folded.finish:
                 return
-            now = self.link.clock()
+            now = self.backend.clock()
             for number, call in list(self.open_calls.items()):
                 if not call.is_announced and now - call.started_at >= ANNOUNCE_CALLS_AFTER:
                     call.is_announced = True
@@ -292,5 +295,5 @@ class Pilot:
             self.wake()
 
     def after_fork(self) -> None:
-        self.lock, self.interrupt, self.is_at_a_chore = threading.RLock(), None, False
-        self.trail.renumber()
+        self.lock, self.interrupt, self.is_acting = threading.RLock(), None, False
+        self.events.renumber()

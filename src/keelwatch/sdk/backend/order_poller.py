@@ -15,7 +15,7 @@ from xxhash import xxh3_128_hexdigest
 from keelwatch.rules.agent_policy import AgentPolicy
 from keelwatch.rules.orders import Orders
 from keelwatch.rules.yaml_file import from_document
-from keelwatch.sdk.reporter import explain, retry_delay
+from keelwatch.sdk.backend.event_sender import explain, retry_delay
 
 log = logging.getLogger("keelwatch")
 
@@ -29,7 +29,7 @@ def cache_file(*whose: str) -> Path:
     return Path(folder, "keelwatch", f"{xxh3_128_hexdigest(msgspec.json.encode(whose))}.json")
 
 
-class Listener:
+class OrderPoller:
     def __init__(
         self,
         ask: Callable[[str], httpx.Response],

@@ -77,7 +77,7 @@ class OutOfTimeError(TimeoutError):
         self.job = job
 
 
-class Flow:
+class Mode:
     """Blocks the calling thread."""
 
     # False for a plain method called on an event loop, which must not hold the loop up.
@@ -90,7 +90,7 @@ class Flow:
         """The result of a sync tool."""
         return work() if timeout is None else Job(work).wait(timeout)
 
-    async def consult(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
+    async def call_back(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
         """The result of a callback, which may be sync or async."""
         result = await self.call(work, timeout)
         if inspect.isawaitable(result):
@@ -98,11 +98,11 @@ class Flow:
         return result
 
 
-class _Hurried(Flow):
+class _NonBlocking(Mode):
     may_wait = False
 
 
-class _Awaiting(Flow):
+class _Awaiting(Mode):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
@@ -117,7 +117,7 @@ class _Awaiting(Flow):
                 raise OutOfTimeError from None
             raise
 
-    async def consult(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
+    async def call_back(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
         async def answer() -> Any:
             result = work() if timeout is None else await asyncio.to_thread(work)
             return await result if inspect.isawaitable(result) else result
@@ -125,23 +125,23 @@ class _Awaiting(Flow):
         return await self.call(answer, timeout)
 
 
-BLOCKING, AWAITING, _HURRIED = Flow(), _Awaiting(), _Hurried()
+BLOCKING, AWAITING, _NON_BLOCKING = Mode(), _Awaiting(), _NonBlocking()
 
 
 async def _awaited(pending: Awaitable[Result]) -> Result:
     return await pending
 
 
-def unobtrusive() -> Flow:
-    """The flow for a method that sync and async code call alike."""
+def mode_of_caller() -> Mode:
+    """The mode for a method that sync and async code call alike."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         return BLOCKING
-    return _HURRIED
+    return _NON_BLOCKING
 
 
-def finish(steps: Coroutine[Any, Any, Result]) -> Result:
+def run_sync(steps: Coroutine[Any, Any, Result]) -> Result:
     try:
         steps.send(None)
     except StopIteration as done:
@@ -152,7 +152,7 @@ def finish(steps: Coroutine[Any, Any, Result]) -> Result:
         if isinstance(error.__cause__, StopIteration) and str(error).startswith("coroutine raised"):
             raise error.__cause__ from None
         raise
-    raise AssertionError("a blocking flow never suspends")
+    raise AssertionError("a blocking mode never suspends")
 
 
 def is_async(function: object) -> bool:

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from keelwatch.runs.events import RunFinished, RunStarted
+from keelwatch.sdk.backend.base import Backend
 from keelwatch.sdk.errors import CallBlocked
-from keelwatch.sdk.flow import Flow
-from keelwatch.sdk.link import Link
-from keelwatch.sdk.steps import Steps
+from keelwatch.sdk.runtime.steps import Steps
+from keelwatch.sdk.sync_async import Mode
 from keelwatch.sdk.tools import Tool
 
 
-class Aside(Link):
-    """The rules of another link, with events held back until they are wanted."""
+class HeldBack(Backend):
+    """The rules of another backend, with events held back until they are wanted."""
 
-    def __init__(self, main: Link) -> None:
+    def __init__(self, main: Backend) -> None:
         super().__init__(None, main.clock, main.rules)
         self.intercept, self.approver = main.intercept, main.approver
         self._main = main
@@ -31,19 +31,19 @@ class Aside(Link):
 async def take_alone(
     steps: Steps,
     labels: dict[str, Any] | None,
-    flow: Flow,
+    mode: Mode,
     tool: Tool,
     args: dict[str, Any],
     work: Callable[[], Any],
 ) -> Any:
-    pilot = steps.pilot
-    pilot.record(RunStarted, labels=labels)
+    live = steps.live
+    live.record(RunStarted, labels=labels)
     try:
-        return await steps.take(flow, tool, args, work)
+        return await steps.take(mode, tool, args, work)
     except CallBlocked:
-        pilot.decline_the_rest()
+        live.decline_the_rest()
         # Rates leave cancelled runs out.
-        pilot.record(RunFinished, status="cancelled", reason="outside_a_run")
-        if isinstance(pilot.link, Aside):
-            pilot.link.release()
+        live.record(RunFinished, status="cancelled", reason="outside_a_run")
+        if isinstance(live.backend, HeldBack):
+            live.backend.release()
         raise

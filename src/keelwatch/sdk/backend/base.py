@@ -15,7 +15,7 @@ from keelwatch.sdk.tools import Backoff, Call
 
 log = logging.getLogger("keelwatch")
 
-PULSE_SECONDS = 0.25
+TICK_SECONDS = 0.25
 _FEWEST_STEPS_KEPT = 16
 
 
@@ -51,7 +51,7 @@ class Rules:
         self.steps_kept = max(_FEWEST_STEPS_KEPT, 3 * deepest)
 
 
-class Link:
+class Backend:
     """By itself it has no server: rules act, and events go nowhere."""
 
     reaches_operators = False
@@ -69,12 +69,12 @@ class Link:
         self.runs: dict[str, Watched] = {}
         self._own = own
         self._lock = threading.Lock()
-        self._has_pulse = False
+        self._is_ticking = False
 
     def send(self, line: bytes) -> None:
         """Take one event as JSON, without waiting."""
 
-    def hurry(self) -> None:
+    def send_soon(self) -> None:
         """What was just sent should not wait for company."""
 
     def note(self, run_id: str, firing: Firing) -> None:
@@ -90,17 +90,19 @@ class Link:
     def is_ready(self) -> bool:
         return True
 
-    def get_ready(self) -> None:
+    def wait_for_rules(self) -> None:
         """May block, briefly."""
 
-    def admit(self, run_id: str, run: Watched) -> None:
+    def add_run(self, run_id: str, run: Watched) -> None:
         with self._lock:
             self.runs[run_id] = run
-            if not self._has_pulse:
-                self._has_pulse = True
-                threading.Thread(target=self._pulse, name="keelwatch-pulse", daemon=True).start()
+            if not self._is_ticking:
+                self._is_ticking = True
+                threading.Thread(
+                    target=self._keep_ticking, name="keelwatch-tick", daemon=True
+                ).start()
 
-    def dismiss(self, run_id: str, run: Watched) -> None:
+    def remove_run(self, run_id: str, run: Watched) -> None:
         with self._lock:
             if self.runs.get(run_id) is run:
                 del self.runs[run_id]
@@ -138,15 +140,15 @@ class Link:
         """The parent goes on watching its own runs, and none of its threads is here."""
         for run in self.runs.values():
             run.after_fork()
-        self._lock, self.runs, self._has_pulse = threading.Lock(), {}, False
+        self._lock, self.runs, self._is_ticking = threading.Lock(), {}, False
 
-    def _pulse(self) -> None:
+    def _keep_ticking(self) -> None:
         while True:
-            time.sleep(PULSE_SECONDS)
+            time.sleep(TICK_SECONDS)
             with self._lock:
                 runs = list(self.runs.values())
                 if not runs:
-                    self._has_pulse = False
+                    self._is_ticking = False
                     return
             for run in runs:
                 try:

@@ -1,4 +1,4 @@
-"""The link to a server. It connects on first use, and again in a forked child."""
+"""The backend to a server. It connects on first use, and again in a forked child."""
 
 import atexit
 import logging
@@ -12,9 +12,9 @@ from functools import partial
 import httpx
 
 from keelwatch.rules.agent_policy import AgentPolicy
-from keelwatch.sdk.link import Link
-from keelwatch.sdk.listener import POLL_SECONDS, Listener, cache_file
-from keelwatch.sdk.reporter import Reporter
+from keelwatch.sdk.backend.base import Backend
+from keelwatch.sdk.backend.event_sender import EventSender
+from keelwatch.sdk.backend.order_poller import POLL_SECONDS, OrderPoller, cache_file
 
 log = logging.getLogger("keelwatch")
 
@@ -49,7 +49,7 @@ class Connection:
             raise ValueError(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}")
 
 
-class ServerLink(Link):
+class ServerBackend(Backend):
     reaches_operators = True
 
     def __init__(self, own: AgentPolicy | None, clock: Callable[[], float], to: Connection) -> None:
@@ -60,40 +60,40 @@ class ServerLink(Link):
 
     @property
     def dropped(self) -> int:
-        return self._lost + (self._reporter.dropped if self._reporter else 0)
+        return self._lost + (self._sender.dropped if self._sender else 0)
 
     def send(self, line: bytes) -> None:
-        (self._reporter or self._connect()).add(line)
+        (self._sender or self._connect()).add(line)
 
-    def hurry(self) -> None:
-        if self._reporter:
-            self._reporter.hurry()
+    def send_soon(self) -> None:
+        if self._sender:
+            self._sender.send_soon()
 
     @property
     def is_ready(self) -> bool:
-        return self._listener is not None and (
-            self._listener.has_tried.is_set() or time.monotonic() >= self._ready_by
+        return self._poller is not None and (
+            self._poller.has_tried.is_set() or time.monotonic() >= self._ready_by
         )
 
-    def get_ready(self) -> None:
+    def wait_for_rules(self) -> None:
         """The first run gives the server a moment to say which rules and orders apply."""
         self._connect()
-        if self._listener:
-            self._listener.has_tried.wait(self._ready_by - time.monotonic())
+        if self._poller:
+            self._poller.has_tried.wait(self._ready_by - time.monotonic())
 
     def flush(self, timeout: float, *, is_patient: bool) -> bool:
-        return self._reporter is None or self._reporter.flush(timeout, is_patient=is_patient)
+        return self._sender is None or self._sender.flush(timeout, is_patient=is_patient)
 
     def close(self, timeout: float = EXIT_FLUSH_SECONDS) -> None:
         with self._connecting:
-            reporter, listener = self._reporter, self._listener
-        if reporter is None or listener is None:
+            sender, poller = self._sender, self._poller
+        if sender is None or poller is None:
             return
-        reporter.flush(timeout)
-        listener.close()
-        if unsent := reporter.close():
+        sender.flush(timeout)
+        poller.close()
+        if unsent := sender.close():
             log.warning("Keelwatch could not deliver the last %d events", unsent)
-        self._lost += reporter.dropped + unsent
+        self._lost += sender.dropped + unsent
         atexit.unregister(self.close)
         self._disconnect()
         self._http.close()
@@ -105,23 +105,23 @@ class ServerLink(Link):
 
     def _disconnect(self) -> None:
         self._connecting = threading.Lock()
-        self._reporter: Reporter | None = None
-        self._listener: Listener | None = None
+        self._sender: EventSender | None = None
+        self._poller: OrderPoller | None = None
 
-    def _connect(self) -> Reporter:
+    def _connect(self) -> EventSender:
         with self._connecting:
-            if self._reporter:
-                return self._reporter
+            if self._sender:
+                return self._sender
             to = self._to
             self._http = http = _http_client(to)
             self._ready_by = time.monotonic() + to.startup_wait
             cache = partial(cache_file, to.url, to.token, to.service, to.environment)
-            self._reporter = Reporter(partial(_post, http), self.deliver, to.buffer_bytes)
-            self._listener = Listener(partial(_ask, http, to), self.take_orders, cache)
+            self._sender = EventSender(partial(_post, http), self.deliver, to.buffer_bytes)
+            self._poller = OrderPoller(partial(_ask, http, to), self.take_orders, cache)
             atexit.register(self.close)
             if multiprocessing.parent_process():  # Such a child leaves without running atexit.
                 multiprocessing.util.Finalize(None, self.close, exitpriority=0)
-            return self._reporter
+            return self._sender
 
 
 def _http_client(to: Connection) -> httpx.Client:

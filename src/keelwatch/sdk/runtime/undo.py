@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from keelwatch.sdk.flow import Flow, Job, is_async
-from keelwatch.sdk.tools import Call, Tool, passing_over
+from keelwatch.sdk.sync_async import Job, Mode, is_async
+from keelwatch.sdk.tools import Call, Tool, unguarded
 
 # How long a rollback waits for a call that timed out and is still running.
-STRAGGLER_PATIENCE = 5.0
-_STRAGGLER_POLL = 0.05
+LATE_CALL_SECONDS = 5.0
+_POLL_SECONDS = 0.05
 
 # Gives a fresh copy of the state as it was. None where the state could not be copied.
 Checkpoint = Callable[[], dict[str, Any]] | None
@@ -29,7 +29,7 @@ class Entry:
     is_open: bool = False
     happened: bool = False
     is_final: bool = False
-    straggler: Job | None = None
+    late_job: Job | None = None
     # What its success proved to constraints, which an undone step no longer does.
     proofs: tuple[Hashable, ...] = ()
 
@@ -39,15 +39,15 @@ class Entry:
 
     @property
     def is_still_running(self) -> bool:
-        straggles = self.needs_undoing and self.straggler is not None and not self.straggler.is_done
-        return self.is_open or straggles
+        is_late = self.needs_undoing and self.late_job is not None and not self.late_job.is_done
+        return self.is_open or is_late
 
 
 class CannotUndoError(Exception):
     """The message holds names only. With a `__cause__`, a compensation failed."""
 
 
-class Journal:
+class UndoLog:
     def __init__(self, state: dict[str, Any]) -> None:
         self.state = state
         self.length = 0
@@ -80,18 +80,18 @@ class Journal:
             for entry in self._after(back_to)
         )
 
-    async def undo(self, flow: Flow, back_to: int) -> list[str]:
+    async def undo(self, mode: Mode, back_to: int) -> list[str]:
         """Undo the steps after `back_to`, latest first, and name them. None if one is final."""
         entries = self._after(back_to)
         if len(entries) < self.length - back_to:
             raise CannotUndoError(f"only the last {len(entries)} steps are remembered")
         _refuse_final_steps(entries)
-        await _outwait_stragglers(flow, entries)
+        await _wait_for_late_calls(mode, entries)
         _refuse_final_steps(entries)
 
         for entry in reversed(entries):
             if entry.needs_undoing and entry.tool.compensate:
-                await _compensate(flow, entry, entry.tool.compensate)
+                await _compensate(mode, entry, entry.tool.compensate)
             self._forget(entry)
             assert entry.checkpoint is not None
             _restore(self.state, entry.checkpoint())
@@ -120,24 +120,24 @@ def _refuse_final_steps(entries: list[Entry]) -> None:
             raise CannotUndoError("the run's state could not be copied")
 
 
-async def _outwait_stragglers(flow: Flow, entries: list[Entry]) -> None:
+async def _wait_for_late_calls(mode: Mode, entries: list[Entry]) -> None:
     """A compensation that overtook its call would leave the call standing."""
-    for _ in range(round(STRAGGLER_PATIENCE / _STRAGGLER_POLL)):
+    for _ in range(round(LATE_CALL_SECONDS / _POLL_SECONDS)):
         if not any(entry.is_still_running for entry in entries):
             return
-        await flow.sleep(_STRAGGLER_POLL)
+        await mode.sleep(_POLL_SECONDS)
     raise CannotUndoError("a call is still running")
 
 
-async def _compensate(flow: Flow, entry: Entry, compensate: Callable[[Call], object]) -> None:
+async def _compensate(mode: Mode, entry: Entry, compensate: Callable[[Call], object]) -> None:
     tool = entry.tool
-    if entry.straggler and entry.call.result is None:
-        entry.call.result = entry.straggler.result
+    if entry.late_job and entry.call.result is None:
+        entry.call.result = entry.late_job.result
     # Whatever comes of it, it is never tried twice: a later rollback finds the step final.
     entry.is_final = True
     try:
-        with passing_over():
-            await flow.consult(partial(compensate, entry.call), tool.timeout)
+        with unguarded():
+            await mode.call_back(partial(compensate, entry.call), tool.timeout)
     except Exception as error:
         problem = f"the compensation of {tool.name} raised {type(error).__name__}"
         raise CannotUndoError(problem) from error

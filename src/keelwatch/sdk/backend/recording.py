@@ -12,17 +12,17 @@ import msgspec
 
 from keelwatch.rules.agent_policy import AgentPolicy, load_for_agent
 from keelwatch.rules.firing import Firing
-from keelwatch.sdk.link import Link, Rules
+from keelwatch.sdk.backend.base import Backend, Rules
 from keelwatch.sdk.tools import Backoff, Call
 
-_current: ContextVar["Rehearsal | None"] = ContextVar("keelwatch_rehearsal", default=None)
+_current: ContextVar["Recording | None"] = ContextVar("keelwatch_recording", default=None)
 
 
-def current_rehearsal() -> "Rehearsal | None":
+def current_recording() -> "Recording | None":
     return _current.get()
 
 
-class Rehearsal(Link):
+class Recording(Backend):
     """Inside its `with` block, the runs of every Client report here and nowhere else.
 
     `intercept` sees each attempt at a call. It returns None to let the tool run, or a function

@@ -27,7 +27,7 @@ class Decision:
     passed: dict[str, Constraint] = field(default_factory=dict)
 
 
-class Guard:
+class ConstraintChecker:
     def __init__(self) -> None:
         self._calls: Counter[str] = Counter()
         self._proofs: Counter[Hashable] = Counter()

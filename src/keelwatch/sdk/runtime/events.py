@@ -12,7 +12,7 @@ from keelwatch.rules.firing import Firing
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
 from keelwatch.runs.events import Event
 from keelwatch.runs.state import Run
-from keelwatch.sdk.link import Link
+from keelwatch.sdk.backend.base import Backend
 from keelwatch.sdk.values import as_json
 
 log = logging.getLogger("keelwatch")
@@ -20,16 +20,16 @@ log = logging.getLogger("keelwatch")
 _encode = msgspec.json.Encoder().encode
 
 
-class Trail:
+class EventWriter:
     """Not safe across threads: its owner holds the lock."""
 
     def __init__(
-        self, link: Link, run_id: str, identity: dict[str, Any], *, sends_content: bool
+        self, backend: Backend, run_id: str, identity: dict[str, Any], *, sends_content: bool
     ) -> None:
         self.run_id = run_id
         self.run = Run()
         self.sends_content = sends_content
-        self._link = link
+        self._backend = backend
         self._identity = identity
         self.renumber()
 
@@ -42,18 +42,18 @@ class Trail:
         event = kind(
             run_id=self.run_id,
             id=f"{self._prefix}-{self.run.events}",
-            time=max(self._link.clock() if at is None else at, self.run.seen_at),
+            time=max(self._backend.clock() if at is None else at, self.run.seen_at),
             **self._identity,
             **fields,
         )
         content = _content(event)
-        firings = self._link.rules.judge.observe(self.run, event)
+        firings = self._backend.rules.judge.observe(self.run, event)
         for field in event.content_fields:
             setattr(event, field, None)
         line = _encode(event)
         if content and self.sends_content:
             line = b"%b,%b" % (line[:-1], content[1:])
-        self._link.send(line)
+        self._backend.send(line)
         return firings
 
 

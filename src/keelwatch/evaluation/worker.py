@@ -18,13 +18,13 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from keelwatch.evaluation.faults import Saboteur
+from keelwatch.evaluation.faults import FaultInjector
 from keelwatch.evaluation.scenarios import Fault
 from keelwatch.rules.agent_policy import AgentPolicy, load_for_agent
 from keelwatch.rules.firing import Firing
+from keelwatch.sdk.backend.recording import Recording
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import RunKilled
-from keelwatch.sdk.rehearsal import Rehearsal
 from keelwatch.sdk.tools import Backoff
 from keelwatch.sdk.values import as_json, as_text, describe_error
 
@@ -47,11 +47,11 @@ class _Reporter:
             self._pipe.flush()
 
 
-class _LiveRehearsal(Rehearsal):
+class _LiveRecording(Recording):
     """Reports each event as it happens, so that a run that hangs has told where."""
 
     def __init__(self, rules: AgentPolicy | None, faults: list[Fault], report: _Reporter) -> None:
-        super().__init__(rules, intercept=Saboteur(faults), backoff=_BACKOFF)
+        super().__init__(rules, intercept=FaultInjector(faults), backoff=_BACKOFF)
         self._report = report
 
     def send(self, line: bytes) -> None:
@@ -86,7 +86,7 @@ class _Agent:
         # One loop for all scenarios, because an agent's clients may be bound to it.
         self._loop = asyncio.Runner()
 
-    def perform(self, run_id: str, name: str, task: Any) -> Any:
+    def run(self, run_id: str, name: str, task: Any) -> Any:
         """Runs that the agent opens itself become children of this one."""
         with self._client.run(run_id, input=task, labels={"scenario": name}) as run:
             if callable(self._reset):
@@ -153,9 +153,9 @@ def main(target: str, rules_file: str) -> None:
 
     while True:
         run_id, name, task, faults = json.loads(orders.get())
-        with _LiveRehearsal(rules, [Fault.model_validate(fault) for fault in faults], report):
+        with _LiveRecording(rules, [Fault.model_validate(fault) for fault in faults], report):
             try:
-                report("output", as_json(agent.perform(run_id, name, task)))
+                report("output", as_json(agent.run(run_id, name, task)))
             except RunKilled as stop:
                 report("stopped", as_text(stop))
             except BaseException as error:

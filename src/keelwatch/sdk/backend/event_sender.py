@@ -41,7 +41,7 @@ def explain(problem: httpx.Response | Exception) -> str:
     return f"status {problem.status_code}{advice}"
 
 
-class Reporter:
+class EventSender:
     def __init__(
         self,
         post: Callable[[bytes], httpx.Response],
@@ -79,7 +79,7 @@ class Reporter:
         if is_first_loss:
             log.warning("Keelwatch is dropping events. Client.dropped counts them")
 
-    def hurry(self) -> None:
+    def send_soon(self) -> None:
         if not self._failures:
             self._is_urgent.set()
 

@@ -9,11 +9,11 @@ from keelwatch.rules.actions import ESCALATE, Action
 from keelwatch.rules.orders import ASK_APPROVAL, Instruction
 from keelwatch.rules.units import format_duration
 from keelwatch.runs.events import MAX_NAME_LENGTH, Score, ToolCall, ToolDenied
-from keelwatch.sdk.chores import Chores
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.flow import AWAITING, Flow, OutOfTimeError
-from keelwatch.sdk.guard import Decision, Objection
-from keelwatch.sdk.pilot import OpenCall, Pilot
+from keelwatch.sdk.runtime.constraints import Decision, Objection
+from keelwatch.sdk.runtime.live_run import LiveRun, OpenCall
+from keelwatch.sdk.runtime.slow_actions import SlowActions
+from keelwatch.sdk.sync_async import AWAITING, Mode, OutOfTimeError
 from keelwatch.sdk.tools import Backoff, Call, Tool
 from keelwatch.sdk.values import as_json, describe_error
 from keelwatch.sdk.verifier import Review
@@ -26,77 +26,77 @@ _SIGNS_OF_A_LOST_REPLY = ("Timeout", "TimedOut", "Connection", "ReadError", "Dis
 
 @dataclass(frozen=True)
 class Steps:
-    pilot: Pilot
-    chores: Chores
+    live: LiveRun
+    slow_actions: SlowActions
     review: Review | None
     backoff: Backoff
     requires_constraints: bool
 
     async def take(
-        self, flow: Flow, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
+        self, mode: Mode, tool: Tool, args: dict[str, Any], work: Callable[[], Any]
     ) -> Any:
-        pilot, call, args_json = self.pilot, Call(tool.name, args), as_json(args)
-        if pilot.link.orders.standing:
-            pilot.take_standing(tool.name)
-        number = await self._begin_step(flow)
-        allowed_by = await self._admit(flow, call, args_json)
+        live, call, args_json = self.live, Call(tool.name, args), as_json(args)
+        if live.backend.orders.standing:
+            live.take_standing(tool.name)
+        number = await self._begin_step(mode)
+        allowed_by = await self._admit(mode, call, args_json)
 
         retry = 0
         while True:
             try:
-                await self._attempt(flow, tool, call, number, args_json, work, allowed_by)
+                await self._attempt(mode, tool, call, number, args_json, work, allowed_by)
             except tool.no_failure:
                 raise
             except Exception as error:
                 is_final = retry >= self.backoff.retries or isinstance(error, CallBlocked)
-                if is_final or not pilot.retries(tool):
-                    await self._review(flow, call, describe_error(error))
+                if is_final or not live.retries(tool):
+                    await self._review(mode, call, describe_error(error))
                     raise
             else:
                 if self.review:
-                    await self._review(flow, call, call.result)
+                    await self._review(mode, call, call.result)
                 return call.result
-            await self.chores.sleep(flow, self.backoff.delay(retry))
-            number = await self._begin_step(flow)
+            await self.slow_actions.sleep(mode, self.backoff.delay(retry))
+            number = await self._begin_step(mode)
             retry += 1
 
-    async def refuse_unknown(self, flow: Flow, name: str, args: object) -> None:
-        await self._begin_step(flow)
+    async def refuse_unknown(self, mode: Mode, name: str, args: object) -> None:
+        await self._begin_step(mode)
         self._record_denial(Call(name, {}), as_json(args), "there is no such tool", "unknown_tool")
 
-    async def _begin_step(self, flow: Flow) -> int:
-        pilot = self.pilot
-        await self.chores.settle(flow)
-        with pilot.lock:
-            if limit := pilot.budget.refuses_step(pilot.steps_begun):
-                pilot.exhaust(limit)
-            pilot.raise_if_stopped()
-            pilot.steps_begun += 1
-            return pilot.steps_begun
+    async def _begin_step(self, mode: Mode) -> int:
+        live = self.live
+        await self.slow_actions.carry_out_due(mode)
+        with live.lock:
+            if limit := live.budget.refuses_step(live.steps_begun):
+                live.exhaust(limit)
+            live.raise_if_stopped()
+            live.steps_begun += 1
+            return live.steps_begun
 
-    async def _admit(self, flow: Flow, call: Call, args_json: Any) -> str | None:
+    async def _admit(self, mode: Mode, call: Call, args_json: Any) -> str | None:
         """Raises CallBlocked, or names the constraints that let the call through."""
-        pilot, rules = self.pilot, self.pilot.link.rules
+        live, rules = self.live, self.live.backend.rules
         if self.requires_constraints and not rules.has_loaded_constraints:
             self._block(call, args_json, _NOT_LOADED)
         if not rules.constraints and not self.review:
             return None
-        with pilot.lock:
-            decision = pilot.guard.decide(rules.constraints, pilot.trail.run, call)
-            pilot.guard.count(decision.passed)
+        with live.lock:
+            decision = live.checker.decide(rules.constraints, live.folded, call)
+            live.checker.count(decision.passed)
         if decision.objection:
             self._block(call, args_json, decision.objection)
         try:
-            await self._ask_others(flow, call, args_json, decision)
+            await self._ask_others(mode, call, args_json, decision)
         except BaseException:
-            with pilot.lock:
-                pilot.guard.count(decision.passed, -1)
+            with live.lock:
+                live.checker.count(decision.passed, -1)
             raise
         names = (f"{n} (approved)" if c.needs_approval else n for n, c in decision.passed.items())
         return ", ".join(names)[:MAX_NAME_LENGTH] or None
 
-    async def _ask_others(self, flow: Flow, call: Call, args_json: Any, decision: Decision) -> None:
-        if self.review and (veto := await self.review.objection(flow, call.tool, call.args)):
+    async def _ask_others(self, mode: Mode, call: Call, args_json: Any, decision: Decision) -> None:
+        if self.review and (veto := await self.review.objection(mode, call.tool, call.args)):
             self._record_denial(call, args_json, veto, "verifier")
             raise CallBlocked(f"A reviewer stopped this call of {call.tool}: {veto}")
         name = next((n for n, c in decision.passed.items() if c.needs_approval), None)
@@ -104,45 +104,45 @@ class Steps:
             constraint, cause = decision.passed[name], f"a call of {call.tool} needs approval"
 
             def ask() -> Instruction:
-                pilot = self.pilot
-                with pilot.lock:
-                    occurrence = pilot.report(
+                live = self.live
+                with live.lock:
+                    occurrence = live.report(
                         name, cause, ASK_APPROVAL, severity=constraint.severity
                     )
-                    order = pilot.order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
-                    pilot.expect(order)
+                    order = live.order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
+                    live.expect(order)
                 return order
 
-            if refusal := await self.chores.seek_approval(flow, call, ask):
+            if refusal := await self.slow_actions.seek_approval(mode, call, ask):
                 problem = f"it needs approval, and {refusal}"
                 self._block(call, args_json, Objection(name, problem, constraint), is_known=True)
         # Waiting took time, in which the run may have been killed or paused.
-        await self.chores.settle(flow)
+        await self.slow_actions.carry_out_due(mode)
 
     def _block(
         self, call: Call, args_json: Any, objection: Objection, *, is_known: bool = False
     ) -> NoReturn:
         constraint = objection.constraint
         cause = f"{objection.name} blocked {call.tool}: {objection.problem}"
-        with self.pilot.lock:
+        with self.live.lock:
             self._record_denial(call, args_json, cause, "constraint")
             if not is_known:
                 severity = constraint.severity if constraint else "major"
-                self.pilot.report(BLOCKED, cause, ESCALATE, severity=severity)
+                self.live.report(BLOCKED, cause, ESCALATE, severity=severity)
         advice = f" {constraint.message}" if constraint and constraint.message else ""
         raise CallBlocked(f"This call of {call.tool} was blocked: {objection.problem}.{advice}")
 
     def _record_denial(self, call: Call, args_json: Any, reason: str, by: str) -> None:
-        pilot = self.pilot
-        with pilot.lock:
-            pilot.journal.begin(Tool(call.tool), call, pilot.link.rules.steps_kept)
-            pilot.record(ToolDenied, tool=call.tool, args=args_json, reason=reason, by=by)
+        live = self.live
+        with live.lock:
+            live.undo_log.begin(Tool(call.tool), call, live.backend.rules.steps_kept)
+            live.record(ToolDenied, tool=call.tool, args=args_json, reason=reason, by=by)
         if self.review:
             self.review.remember(call.tool, call.args, f"blocked: {reason}")
 
     async def _attempt(
         self,
-        flow: Flow,
+        mode: Mode,
         tool: Tool,
         call: Call,
         number: int,
@@ -150,19 +150,19 @@ class Steps:
         work: Callable[[], Any],
         allowed_by: str | None,
     ) -> None:
-        pilot = self.pilot
-        if pilot.link.intercept and (stand_in := pilot.link.intercept(call)):
-            work = (lambda: AWAITING.consult(stand_in)) if flow is AWAITING else stand_in
-        with pilot.lock:
-            entry = pilot.journal.open(tool, call, pilot.link.rules.steps_kept)
-            opened = pilot.open_calls[number] = OpenCall(tool.name, args_json, pilot.link.clock())
+        live = self.live
+        if live.backend.intercept and (stand_in := live.backend.intercept(call)):
+            work = (lambda: AWAITING.call_back(stand_in)) if mode is AWAITING else stand_in
+        with live.lock:
+            entry = live.undo_log.open(tool, call, live.backend.rules.steps_kept)
+            opened = live.open_calls[number] = OpenCall(tool.name, args_json, live.backend.clock())
         result_json = failure = None
         began = perf_counter()
         try:
             try:
-                call.result = await flow.call(work, tool.timeout)
+                call.result = await mode.call(work, tool.timeout)
             except OutOfTimeError as late:
-                entry.straggler = late.job
+                entry.late_job = late.job
                 raise self._timed_out(tool) from None
         except tool.no_failure:
             entry.happened, result_json = True, as_json(f"<handed over at step {number}>")
@@ -174,19 +174,19 @@ class Steps:
             raise
         else:
             entry.happened, call.is_uncertain, result_json = True, False, as_json(call.result)
-            with pilot.lock:
-                entry.proofs = pilot.guard.note_success(pilot.link.rules.constraints, call)
+            with live.lock:
+                entry.proofs = live.checker.note_success(live.backend.rules.constraints, call)
         finally:
             duration_ms = round((perf_counter() - began) * 1000, 3)
-            with pilot.lock:
-                del pilot.open_calls[number]
+            with live.lock:
+                del live.open_calls[number]
                 entry.is_open = False
                 if entry.needs_undoing and not tool.idempotent:
-                    pilot.is_safe_to_repeat = False
-                pilot.record(
+                    live.is_safe_to_repeat = False
+                live.record(
                     ToolCall,
                     tool=tool.name,
-                    call_id=number if opened.is_announced or pilot.open_calls else None,
+                    call_id=number if opened.is_announced or live.open_calls else None,
                     args=args_json,
                     result=result_json,
                     error=failure,
@@ -197,28 +197,28 @@ class Steps:
 
     def _timed_out(self, tool: Tool) -> ToolTimeout:
         cause = f"{tool.name} did not answer within {format_duration(tool.timeout or 0)}"
-        self.pilot.report("tool_time_limit", cause, severity="warning", tool=tool.name)
+        self.live.report("tool_time_limit", cause, severity="warning", tool=tool.name)
         return ToolTimeout(cause)
 
-    async def _review(self, flow: Flow, call: Call, outcome: object) -> None:
-        review, pilot = self.review, self.pilot
-        if review is None or pilot.stop:
+    async def _review(self, mode: Mode, call: Call, outcome: object) -> None:
+        review, live = self.review, self.live
+        if review is None or live.stop:
             return
         review.remember(call.tool, call.args, outcome)
-        score, reason = await review.progress(flow) or (None, "")
+        score, reason = await review.progress(mode) or (None, "")
         if score is not None:
-            pilot.record(Score, name="progress", value=score, reason=reason)
+            live.record(Score, name="progress", value=score, reason=reason)
         if review.has_stalled(score):
             steps = review.verifier.stalled_steps
             cause = f"the verifier saw no progress in {steps} steps"
-            with pilot.lock:
-                occurrence = pilot.report("no_progress", cause, "nudge", severity="info")
-                pilot.act(pilot.order("no_progress", occurrence, Action("nudge"), cause, None))
+            with live.lock:
+                occurrence = live.report("no_progress", cause, "nudge", severity="info")
+                live.act(live.order("no_progress", occurrence, Action("nudge"), cause, None))
 
 
 def _may_have_happened(error: BaseException) -> bool:
     """An ordinary error is the tool's word that it did nothing. Silence is not."""
-    kinds = (kind.__name__ for link in (error, error.__cause__) for kind in type(link).__mro__)
+    kinds = (kind.__name__ for raised in (error, error.__cause__) for kind in type(raised).__mro__)
     return not isinstance(error, Exception) or any(
         sign in kind for kind in kinds for sign in _SIGNS_OF_A_LOST_REPLY
     )

@@ -32,7 +32,7 @@ class _GaveUpError(Exception):
     pass
 
 
-class Inventor:
+class SchemaSampler:
     def __init__(self, schema: Any, random: Random) -> None:
         if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
             raise UnusableSchemaError("a schema is a JSON object")

@@ -33,7 +33,7 @@ class AgentError(Exception):
 
 
 @dataclass(frozen=True)
-class Casting:
+class AgentOptions:
     agent: str  # A file or a module, and after a colon the function.
     rules: Path | None = None
     timeout: float = 60.0
@@ -41,7 +41,7 @@ class Casting:
 
 
 @dataclass
-class Performance:
+class ScenarioRun:
     scenario: Scenario
     run_id: str = field(default_factory=lambda: f"eval-{uuid4().hex}")
     events: list[dict[str, Any]] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Performance:
     seconds: float = 0.0
     # How many scenarios its process had run before, and the list that starts with them.
     position: int = 0
-    repertoire: list[Scenario] = field(default_factory=list)
+    history: list[Scenario] = field(default_factory=list)
 
     def of_type(self, *types: str) -> list[dict[str, Any]]:
         return [event for event in self.events if event["type"] in types]
@@ -83,46 +83,44 @@ def as_plain_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-class Performer:
+class AgentProcess:
     """One process at a time. It is kept from one scenario to the next, as in production."""
 
-    def __init__(self, casting: Casting) -> None:
-        self._casting = casting
+    def __init__(self, options: AgentOptions) -> None:
+        self._options = options
         self._process: subprocess.Popen[bytes] | None = None
-        self.repertoire: list[Scenario] = []
+        self.history: list[Scenario] = []
 
-    def perform(self, scenario: Scenario) -> Performance:
+    def run(self, scenario: Scenario) -> ScenarioRun:
         process = self._process or self._start()
-        performance = Performance(
-            scenario, position=len(self.repertoire), repertoire=self.repertoire
-        )
-        self.repertoire.append(scenario)
+        run = ScenarioRun(scenario, position=len(self.history), history=self.history)
+        self.history.append(scenario)
         faults = [fault.model_dump(mode="json") for fault in scenario.faults]
-        order = json.dumps([performance.run_id, scenario.name, scenario.input, faults])
-        limit, began = scenario.timeout or self._casting.timeout, time.monotonic()
+        order = json.dumps([run.run_id, scenario.name, scenario.input, faults])
+        limit, began = scenario.timeout or self._options.timeout, time.monotonic()
         with self._at_most(limit) as is_late, suppress(BrokenPipeError):
             orders = cast(IO[bytes], process.stdin)
             orders.write(f"{order}\n".encode())
             orders.flush()
             for kind, content in self._reports(process):
                 if kind == "event":
-                    performance.events.append(content)
+                    run.events.append(content)
                 elif kind == "firing":
-                    performance.firings.append(tuple(content))
+                    run.firings.append(tuple(content))
                 else:
-                    performance.ending = cast(Ending, kind)
-                    setattr(performance, "output" if kind == "output" else "problem", content)
+                    run.ending = cast(Ending, kind)
+                    setattr(run, "output" if kind == "output" else "problem", content)
                     break
-        performance.seconds = time.monotonic() - began
-        if performance.ending == "died":
-            performance.problem = (
-                f"timed out after {format_duration(limit)}{_whereabouts(performance)}"
+        run.seconds = time.monotonic() - began
+        if run.ending == "died":
+            run.problem = (
+                f"timed out after {format_duration(limit)}{_last_activity(run)}"
                 if is_late.is_set()
-                else self._cause_of_death(process)
+                else self._why_it_died(process)
             )
-        if performance.ending == "died" or is_late.is_set():
+        if run.ending == "died" or is_late.is_set():
             self.close()
-        return performance
+        return run
 
     def kill(self) -> None:
         """Safe from any thread. It takes along whatever the agent has started."""
@@ -137,26 +135,26 @@ class Performer:
         """The next scenario starts in a new process."""
         if process := self._process:
             self.kill()
-            self._process, self.repertoire = None, []
+            self._process, self.history = None, []
             with suppress(BrokenPipeError), self._log, process:
                 pass
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        casting = self._casting
+        options = self._options
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         self._process = process = subprocess.Popen(
             [
-                *(sys.executable, "-P", "-m", "keelwatch.evaluation.stage"),
-                *(casting.agent, str(casting.rules or "")),
+                *(sys.executable, "-P", "-m", "keelwatch.evaluation.worker"),
+                *(options.agent, str(options.rules or "")),
             ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if casting.shows_output else self._log,
+            stderr=None if options.shows_output else self._log,
             env={name: value for name, value in os.environ.items() if name not in _WITHHELD}
             | {"PYTHONUNBUFFERED": "1"},
             start_new_session=True,
         )
-        limit = max(casting.timeout, _LEAST_TIME_TO_LOAD)
+        limit = max(options.timeout, _LEAST_TIME_TO_LOAD)
         with self._at_most(limit) as is_late:
             kind, problem = next(self._reports(process), (None, None))
         if kind == "ready":
@@ -166,9 +164,9 @@ class Performer:
                 f"importing it took more than {format_duration(limit)}. "
                 "Put what it runs under `if __name__ == '__main__':`"
             )
-        problem = problem or self._cause_of_death(process)
+        problem = problem or self._why_it_died(process)
         self.close()
-        raise AgentError(f"Cannot load the agent {casting.agent}: {problem}")
+        raise AgentError(f"Cannot load the agent {options.agent}: {problem}")
 
     def _reports(self, process: "subprocess.Popen[bytes]") -> Iterator[tuple[str, Any]]:
         left = _MAX_REPORTED_BYTES
@@ -194,19 +192,19 @@ class Performer:
             timer.cancel()
             timer.join()
 
-    def _cause_of_death(self, process: "subprocess.Popen[bytes]") -> str:
+    def _why_it_died(self, process: "subprocess.Popen[bytes]") -> str:
         try:
             code = process.wait(1.0)
         except subprocess.TimeoutExpired:
             return f"the run reported more than {_MAX_REPORTED_BYTES >> 20} MiB, and was stopped"
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-        return f"the agent's process {how}" + (f": {last_words}" if last_words else "")
+        return f"the agent's process {how}" + (f": {last_line}" if last_line else "")
 
 
-def _whereabouts(performance: Performance) -> str:
-    calls = performance.of_type("tool_started", "tool_call", "tool_denied")
+def _last_activity(run: ScenarioRun) -> str:
+    calls = run.of_type("tool_started", "tool_call", "tool_denied")
     if calls and calls[-1]["type"] == "tool_started":
         return f", in a call of {calls[-1]['tool']}"
-    return f", after step {len(performance.steps)}" if performance.steps else ""
+    return f", after step {len(run.steps)}" if run.steps else ""

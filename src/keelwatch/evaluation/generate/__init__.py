@@ -1,0 +1,1 @@
+"""Makes scenarios from examples, a JSON Schema or stored runs."""
