@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from math import inf, sqrt
 from random import Random
 
+from keelwatch.releases.evidence import Evidence
 from keelwatch.releases.measures import FeedbackDelay, completion_measures
 from keelwatch.releases.samples import Sample, SampledRun
-from keelwatch.releases.trial import Trial
-from keelwatch.releases.verdict import REGRESSED_AT, SAFE_AT, evidence_of_harm, judge
+from keelwatch.releases.verdict import REGRESSED_AT, SAFE_AT, judge, odds_of_harm
 
 MARGIN = 0.05
 
@@ -30,13 +30,13 @@ def runs_until(verdict, phases, seed, *, skips=True):
     With `skips`, the product is not asked where plain counts show that it is far from the verdict.
     A test holds that this changes no result.
     """
-    draw, trial = Random(seed).random, Trial()
+    draw, evidence = Random(seed).random, Evidence()
     runs = good = baseline_runs = baseline_good = beside_runs = beside_good = 0
     for phase in phases:
         for _ in range(phase.runs):
             is_candidate = draw() < phase.share
             is_good = draw() < (phase.candidate if is_candidate else phase.baseline)
-            trial.add(is_candidate, is_good)
+            evidence.add(is_candidate, is_good)
             if is_candidate:
                 runs, good = runs + 1, good + is_good
             else:
@@ -50,13 +50,13 @@ def runs_until(verdict, phases, seed, *, skips=True):
             if verdict == "regressed":
                 if skips and max(overall, beside) - rate < 0.99 * MARGIN:
                     continue
-                if evidence_of_harm(trial, MARGIN) >= REGRESSED_AT:
+                if odds_of_harm(evidence, MARGIN) >= REGRESSED_AT:
                     return runs
             else:
                 spread = sqrt(rate * (1 - rate) / runs + overall * (1 - overall) / baseline_runs)
                 if skips and rate - min(overall, beside) + MARGIN < 1.5 * spread:
                     continue
-                if trial.within(MARGIN) >= SAFE_AT:
+                if evidence.within(MARGIN) >= SAFE_AT:
                     return runs
     return inf
 

@@ -76,7 +76,7 @@ def run_tests(
     ] = None,
 ) -> None:
     """Play stories of events, and compare the rules that fire with those expected."""
-    from keelwatch.authoring.scenarios import RuleTests, failures
+    from keelwatch.authoring.rule_tests import RuleTests, failures
     from keelwatch.rules import yaml_file
 
     passed = failed = 0

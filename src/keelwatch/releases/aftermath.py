@@ -3,9 +3,9 @@
 from keelwatch.evaluation.report import percent
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.releases import intervals, samples
+from keelwatch.releases.evidence import MIN_RUNS, MISSED_RUNS
 from keelwatch.releases.measures import settled_part
 from keelwatch.releases.odds import Count
-from keelwatch.releases.trial import MIN_RUNS, MISSED_RUNS
 from keelwatch.releases.views import Aftermath
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.releases import Release

@@ -10,7 +10,7 @@ from sqlmodel import col, select
 
 from keelwatch.api.errors import NotFoundError
 from keelwatch.releases import samples
-from keelwatch.releases.trial import MIN_RUNS
+from keelwatch.releases.evidence import MIN_RUNS
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
@@ -62,7 +62,7 @@ class Lineage:
         return cls(tx, release.project_id, release.service, release.environment)
 
     @classmethod
-    def holding(
+    def runing(
         cls,
         tx: Transaction,
         project_id: int,
@@ -111,7 +111,7 @@ class Lineage:
         note_first_run(self.tx, later)
         return later
 
-    def taking(self, version: str) -> Release | None:
+    def current_for(self, version: str) -> Release | None:
         """The release that new runs with that version belong to."""
         return next(iter(self._load(version=version, runs_until=None)), None)
 
@@ -153,12 +153,12 @@ class Lineage:
 
     def last_good_before(self, release: Release) -> Release | None:
         passed, earlier = {release.id}, self.replaced_by(release)
-        while earlier and earlier.id not in passed and self.is_tainted(earlier):
+        while earlier and earlier.id not in passed and self.is_bad(earlier):
             passed.add(earlier.id)
             earlier = self.replaced_by(earlier)
         return None if earlier is None or earlier.id in passed else earlier
 
-    def is_tainted(self, release: Release) -> bool:
+    def is_bad(self, release: Release) -> bool:
         return release.verdict == "regressed" or any(
             rollback.status != "failed" for rollback in rollbacks_of(self.tx, release)
         )
@@ -179,7 +179,7 @@ def announce(lineage: Lineage, name: str, components: Mapping[str, str], at: flo
     """Where runs carry no version, those that start from `at` on are taken to be this release's."""
     release = lineage.get(name)
     if release is None:
-        unversioned = lineage.taking("")
+        unversioned = lineage.current_for("")
         if unversioned and lineage.serving() is unversioned and at > unversioned.runs_from:
             release = lineage.split(unversioned, name, at)
         else:

@@ -7,8 +7,8 @@ from typing import Any
 from keelwatch.metrics import figures
 from keelwatch.metrics.cells import Cell, total
 from keelwatch.releases import evaluations, intervals, samples
+from keelwatch.releases.analysis import Analysis
 from keelwatch.releases.catalog import Lineage, changes
-from keelwatch.releases.hearing import Hearing
 from keelwatch.releases.intervals import Estimate
 from keelwatch.releases.measures import settled_part
 from keelwatch.releases.odds import Count
@@ -34,7 +34,7 @@ def compare(
 ) -> Comparison:
     tx = lineage.tx
     if baseline is None:
-        return unheard(
+        return undecided(
             lineage.service,
             lineage.environment,
             candidate.name,
@@ -42,8 +42,8 @@ def compare(
             policy.margin,
             evaluations=evaluations.latest_of(tx, candidate),
         )
-    hearing = Hearing.hold(tx, baseline, candidate, policy)
-    judgement, sample = hearing.judgement, hearing.sample
+    analysis = Analysis.run(tx, baseline, candidate, policy)
+    judgement, sample = analysis.judgement, analysis.sample
     safety = min(finding.within for finding in judgement.findings if finding.measure.is_required)
     ended = sum(run.outcome is not None for run in sample.candidate)
     return Comparison(
@@ -52,8 +52,8 @@ def compare(
         baseline=baseline.name,
         candidate=candidate.name,
         verdict=judgement.verdict,
-        summary=hearing.summary,
-        basis=hearing.basis,
+        summary=analysis.summary,
+        basis=analysis.basis,
         margin=policy.margin,
         odds_of_regression=_odds(judgement.worse),
         odds_of_safety=_odds(safety),
@@ -61,14 +61,14 @@ def compare(
         baseline_runs=sum(run.outcome is not None for run in sample.baseline),
         candidate_runs=ended,
         unfinished_runs=len(sample.candidate) - ended,
-        wait=hearing.wait,
-        figures=list(_figures(tx, hearing)),
+        wait=analysis.wait,
+        figures=list(_figures(tx, analysis)),
         changes=changes_between(baseline, candidate),
         evaluations=evaluations.latest_of(tx, candidate),
     )
 
 
-def unheard(
+def undecided(
     service: str, environment: str, candidate: str, why: str, margin: float, **more: Any
 ) -> Comparison:
     """Undecided, because there is nothing to compare."""
@@ -108,13 +108,13 @@ def _odds(logarithm: float) -> float:
     return float(f"{exp(max(-_LONGEST_ODDS, min(logarithm, _LONGEST_ODDS))):.3g}")
 
 
-def _figures(tx: Transaction, hearing: Hearing) -> Iterator[Figure]:
-    for finding in hearing.judgement.findings:
+def _figures(tx: Transaction, analysis: Analysis) -> Iterator[Figure]:
+    for finding in analysis.judgement.findings:
         before, after = intervals.of_share(finding.baseline), intervals.of_share(finding.candidate)
         yield _figure(finding.measure.name, finding.measure.label, "share", before, after, True)
 
-    settled = settled_part(hearing.sample.in_start_order)
-    arms = (hearing.sample.baseline, [run for is_candidate, run in settled if is_candidate])
+    settled = settled_part(analysis.sample.in_start_order)
+    arms = (analysis.sample.baseline, [run for is_candidate, run in settled if is_candidate])
     old, new = (
         _describe(samples.cells(tx, samples.evenly([r for r in arm if r.outcome], _DESCRIBED_RUNS)))
         for arm in arms

@@ -124,9 +124,9 @@ class Dispatcher:
         for incident in incidents_of(tx, release):
             self._lifecycle.remark(tx, incident, f"rollback_{rollback.status}", text)
         if problem:
-            self._call_a_person(tx, release, text)
+            self._open_incident(tx, release, text)
 
-    def _call_a_person(self, tx: Transaction, release: Release, text: str) -> None:
+    def _open_incident(self, tx: Transaction, release: Release, text: str) -> None:
         """Whoever acknowledged the regression believes it dealt with, so this pages by itself."""
         incident, is_new = open_without_rule(
             tx,

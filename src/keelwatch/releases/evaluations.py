@@ -11,7 +11,7 @@ from keelwatch.api.errors import NotFoundError
 from keelwatch.api.queries import Filters, Page, Paging
 from keelwatch.evaluation.report import Name, Report, assess
 from keelwatch.releases.catalog import Lineage
-from keelwatch.releases.noticing import notice_service
+from keelwatch.releases.discovery import discover_in_service
 from keelwatch.releases.views import EvaluationDetail, EvaluationView
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.releases import EvaluationRow, Release
@@ -36,7 +36,7 @@ class Evaluations:
     def submit(self, caller: Caller, submission: Submission) -> EvaluationDetail:
         require_pipeline(caller)
         project_id = caller.project_id
-        notice_service(self._database, project_id, submission.service)
+        discover_in_service(self._database, project_id, submission.service)
         with self._database.read() as tx:
             assessment = assess(submission, _baseline_report(tx, project_id, submission))
         report = submission.model_dump(mode="json", include=set(Report.model_fields))
@@ -111,7 +111,7 @@ def _baseline_report(tx: Transaction, project_id: int, submission: Submission) -
 def _in_production(tx: Transaction, project_id: int, submission: Submission) -> str | None:
     lineage = Lineage.holding(tx, project_id, submission.service, submission.environment)
     serving = lineage.serving()
-    if serving and (serving.name == submission.release or lineage.is_tainted(serving)):
+    if serving and (serving.name == submission.release or lineage.is_bad(serving)):
         serving = lineage.last_good_before(serving)
     return serving.name if serving else None
 

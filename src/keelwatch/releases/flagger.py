@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from keelwatch.access.tokens import Tokens
 from keelwatch.api.errors import RequestError, TooLargeError
 from keelwatch.evaluation.report import Name
-from keelwatch.releases.desk import Pair, Releases
+from keelwatch.releases.releases import Pair, Releases
 
 _MAX_BODY = 64 * 1024
 _NOT_NOW = 409

@@ -5,10 +5,10 @@ from sqlmodel import col, select
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.metrics.stored_windows import REMEMBERED_FOR
 from keelwatch.releases import aftermath, samples
+from keelwatch.releases.evidence import MIN_RUNS
 from keelwatch.releases.incident_links import incidents_of
 from keelwatch.releases.rollbacks import Rollbacks
 from keelwatch.releases.settings import PolicyOf
-from keelwatch.releases.trial import MIN_RUNS
 from keelwatch.releases.views import Aftermath
 from keelwatch.rules.actions import ROLLBACK_RELEASE
 from keelwatch.store.database import Database, Transaction

@@ -7,9 +7,9 @@ from math import inf
 from typing import TypeAlias
 
 from keelwatch.metrics.figures import COMPLETED
+from keelwatch.releases.evidence import MIN_RUNS, Evidence
 from keelwatch.releases.samples import Sample, SampledRun
 from keelwatch.releases.settings import JudgedScore
-from keelwatch.releases.trial import MIN_RUNS, Trial
 
 RATED = ("verified", "rejected")
 # Feedback that is not part of a run's end gets at least this long before it counts as missing.
@@ -27,8 +27,8 @@ class Measure:
     # Of an ended run: whether it was good, or None if it does not count.
     read: Callable[[SampledRun], bool | None]
     # Runs that started later are too young to count against the candidate, or for it.
-    blame_until: float = inf
-    trust_until: float = inf
+    counts_against_until: float = inf
+    counts_for_until: float = inf
     # Whether `safe` has to be shown for it. Otherwise it can only condemn.
     is_required: bool = True
 
@@ -53,31 +53,31 @@ def completion_measures(
     rated = sum(run.outcome in RATED for run in sample.baseline)
     # Feedback on fewer runs than the margin cannot move a rate by it, so it is not waited for.
     matters = rated >= max(MIN_RUNS, margin * len(sample.baseline))
-    trust_until = _first_younger(sample, delay.most, now) if matters else inf
+    counts_for_until = _first_younger(sample, delay.most, now) if matters else inf
     task = Measure(
         "task_completion_rate",
         "task completion",
         lambda run: run.outcome in COMPLETED,
-        trust_until=trust_until,
+        counts_for_until=counts_for_until,
     )
     if rated < MIN_RUNS:
         return [task]
     # Feedback that is sent in batches has got no further than the last run that has some.
     reached = max((r.started_at for r in sample.candidate if r.outcome in RATED), default=-inf)
-    blame_until = min(reached, _first_younger(sample, delay.nearly_all, now))
+    counts_against_until = min(reached, _first_younger(sample, delay.nearly_all, now))
     verified = Measure(
         "verified_completion_rate",
         "verified completion",
         lambda run: run.outcome == "verified",
-        blame_until,
-        trust_until,
+        counts_against_until,
+        counts_for_until,
         is_required=matters,
     )
     approval = Measure(
         "approval_rate",
         "approval among rated runs",
         lambda run: run.outcome == "verified" if run.outcome in RATED else None,
-        blame_until,
+        counts_against_until,
         is_required=False,
     )
     return [task, verified, approval]
@@ -118,13 +118,15 @@ def settled_part(runs: Ordered) -> Ordered:
     return runs[:end]
 
 
-def try_on(measure: Measure, runs: Ordered, *, until: float, unfinished: bool | None) -> Trial:
+def evidence_on(
+    measure: Measure, runs: Ordered, *, until: float, unfinished: bool | None
+) -> Evidence:
     """An unfinished run of the candidate counts as `unfinished`; one of the baseline does not."""
-    trial, read = Trial(), measure.read
+    evidence, read = Evidence(), measure.read
     for is_candidate, run in runs:
         if is_candidate and run.started_at > until:
             break
         is_good = read(run) if run.outcome else unfinished if is_candidate else None
         if is_good is not None:
-            trial.add(is_candidate, is_good)
-    return trial
+            evidence.add(is_candidate, is_good)
+    return evidence

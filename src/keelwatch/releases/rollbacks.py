@@ -18,8 +18,8 @@ from keelwatch.incidents.hooks import Button
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.releases import aftermath
 from keelwatch.releases.catalog import UNVERSIONED, Lineage, components_of, rollbacks_of
+from keelwatch.releases.discovery import discover_in_service
 from keelwatch.releases.incident_links import incidents_of, release_of
-from keelwatch.releases.noticing import notice_service
 from keelwatch.releases.settings import PolicyOf
 from keelwatch.releases.views import RollbackPlan, RollbackView
 from keelwatch.store.database import Database, Transaction
@@ -54,7 +54,7 @@ class Rollbacks:
         self, project_id: int, service: str, release: str | None, environment: str | None = None
     ) -> RollbackPlan:
         """What rolling back would do, or has done. With no release named, for the newest."""
-        notice_service(self._database, project_id, service)
+        discover_in_service(self._database, project_id, service)
         with self._database.read() as tx:
             lineage = Lineage.holding(tx, project_id, service, environment, release)
             return self._plan(lineage, lineage.find(release))
@@ -71,7 +71,7 @@ class Rollbacks:
         """An operator's word, with or without a verdict. It is sent within a second."""
         caller.require("operate")
         project_id, service = caller.project_id, wanted.service
-        notice_service(self._database, project_id, service)
+        discover_in_service(self._database, project_id, service)
         try:
             with self._database.write() as tx:
                 lineage = Lineage.holding(
@@ -180,7 +180,7 @@ class Rollbacks:
             return f"{release.name} has already been rolled back. Use force to do it again"
         if "unclear" in statuses:
             return "an earlier rollback may have gone through. Check the deployer, then use force"
-        if lineage.is_tainted(target):
+        if lineage.is_bad(target):
             return f"{target.name} regressed or was rolled back itself. Use force to go back to it"
         return None
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Query, Request
 
 from keelwatch.access.callers import Operator, Reader
 from keelwatch.api.queries import Page, RowId
-from keelwatch.releases.desk import Announcement, Pair, ReleaseQuery, Releases
 from keelwatch.releases.evaluations import EvaluationQuery, Submission
+from keelwatch.releases.releases import Announcement, Pair, ReleaseQuery, Releases
 from keelwatch.releases.rollbacks import RollbackQuery, RollbackRequest
 from keelwatch.releases.views import (
     Comparison,

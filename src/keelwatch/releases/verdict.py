@@ -6,9 +6,9 @@ from math import ceil, log
 from typing import Literal
 
 from keelwatch.releases import odds
-from keelwatch.releases.measures import Measure, Ordered, settled_part, try_on
+from keelwatch.releases.evidence import MIN_RUNS, Evidence
+from keelwatch.releases.measures import Measure, Ordered, evidence_on, settled_part
 from keelwatch.releases.odds import Count
-from keelwatch.releases.trial import MIN_RUNS, Trial
 
 Verdict = Literal["regressed", "safe", "undecided"]
 
@@ -46,10 +46,10 @@ class Judgement:
         return min(required, key=lambda finding: finding.within)
 
 
-def evidence_of_harm(trial: Trial, margin: float) -> float:
+def odds_of_harm(evidence: Evidence, margin: float) -> float:
     """A drop that looks smaller than the margin condemns nobody, however certain it is."""
-    drop = (trial.baseline.rate or 0.0) - (trial.candidate.rate or 0.0)
-    return trial.worse() if drop >= margin else 0.0
+    drop = (evidence.baseline.rate or 0.0) - (evidence.candidate.rate or 0.0)
+    return evidence.worse() if drop >= margin else 0.0
 
 
 def judge(
@@ -76,27 +76,31 @@ def _find(
     measure: Measure, runs: Ordered, settled: Ordered, margin: float, *, is_over: bool
 ) -> Finding:
     """Unfinished runs count for the candidate when it is accused, and against it when cleared."""
-    shown = accused = try_on(measure, settled, until=measure.blame_until, unfinished=True)
-    worse = evidence_of_harm(accused, margin)
+    shown = lenient = evidence_on(
+        measure, settled, until=measure.counts_against_until, unfinished=True
+    )
+    worse = odds_of_harm(lenient, margin)
     if not is_over:
         # Runs that wait on a person for days must not hide those that fail meanwhile.
-        everything = try_on(measure, runs, until=measure.blame_until, unfinished=True)
-        if (harm := evidence_of_harm(everything, margin)) > max(worse, STILL_REGRESSED_AT):
+        everything = evidence_on(measure, runs, until=measure.counts_against_until, unfinished=True)
+        if (harm := odds_of_harm(everything, margin)) > max(worse, STILL_REGRESSED_AT):
             worse, settled = harm, runs
-        shown = try_on(measure, settled, until=measure.blame_until, unfinished=None)
+        shown = evidence_on(measure, settled, until=measure.counts_against_until, unfinished=None)
 
     within = 0.0
     if measure.is_required:
-        is_the_same = is_over and measure.trust_until == measure.blame_until
-        cleared = (
-            accused
+        is_the_same = is_over and measure.counts_for_until == measure.counts_against_until
+        strict = (
+            lenient
             if is_the_same
-            else try_on(measure, settled, until=measure.trust_until, unfinished=False)
+            else evidence_on(measure, settled, until=measure.counts_for_until, unfinished=False)
         )
-        within = cleared.within(margin)
-        if within >= SAFE_AT > worse and measure.trust_until > measure.blame_until:
-            until = measure.trust_until
-            shown = cleared if is_over else try_on(measure, settled, until=until, unfinished=None)
+        within = strict.within(margin)
+        if within >= SAFE_AT > worse and measure.counts_for_until > measure.counts_against_until:
+            until = measure.counts_for_until
+            shown = (
+                strict if is_over else evidence_on(measure, settled, until=until, unfinished=None)
+            )
     return Finding(measure, shown.baseline, shown.candidate, worse, within, shown.is_side_by_side)
 
 

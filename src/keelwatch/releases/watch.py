@@ -11,9 +11,9 @@ from keelwatch.metrics.figures import completed
 from keelwatch.metrics.reader import RollupReader
 from keelwatch.metrics.stored_windows import REMEMBERED_FOR
 from keelwatch.releases import model_swaps
+from keelwatch.releases.analysis import Analysis
 from keelwatch.releases.catalog import Lineage, note_first_run, rollbacks_of
-from keelwatch.releases.hearing import Hearing
-from keelwatch.releases.noticing import Version, activity, is_in_use, notice
+from keelwatch.releases.discovery import Version, activity, discover, is_in_use
 from keelwatch.releases.settings import PolicyOf, ReleasePolicy
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.releases import Release
@@ -36,7 +36,7 @@ class _Memory:
 
     runs: Cell = field(default_factory=Cell)
     judged_at: float = -inf
-    has_open_cases: bool = False
+    is_being_judged: bool = False
     awaits_time: bool = False
     model: str | None = None
     other_calls: float = 0.0
@@ -76,7 +76,7 @@ class ReleaseWatch:
             for version, cells in runs.items()
             if is_in_use(version, cells[""]) and _is_due(project.versions[version], cells[""], now)
         }
-        notice(self._database, project_id, changed)
+        discover(self._database, project_id, changed)
         for version in models.keys() & runs.keys():
             if time.thread_time() < deadline:
                 self._follow_models(project_id, version, models[version], now)
@@ -89,7 +89,7 @@ class ReleaseWatch:
             for version in versions:
                 memory = project.versions[version]
                 memory.runs, memory.judged_at = changed[version], now
-                memory.has_open_cases, memory.awaits_time = outlook
+                memory.is_being_judged, memory.awaits_time = outlook
             if time.thread_time() >= deadline:
                 return
 
@@ -102,7 +102,7 @@ class ReleaseWatch:
             return
         place = (project_id, version.service, version.environment)
         with self._database.read() as tx:
-            release = Lineage(tx, *place).taking(version.version)
+            release = Lineage(tx, *place).current_for(version.version)
             if release is None:
                 return
             model, swap = model_swaps.examine(tx, release)
@@ -130,10 +130,10 @@ class ReleaseWatch:
             )
             lineage = Lineage(tx, project_id, service, environment)
             before = {release.id: release.model_dump() for release in lineage.releases}
-            hearings = [
-                hearing
+            analyses = [
+                analysis
                 for release in lineage.releases
-                if _is_open(release, tx.now) and (hearing := _hear(lineage, release, policy))
+                if _is_open(release, tx.now) and (analysis := _analyse(lineage, release, policy))
             ]
             updates = {
                 release.id: changes
@@ -144,7 +144,7 @@ class ReleaseWatch:
             with self._database.write() as tx:
                 for release_id, changes in updates.items():
                     tx.get_one(Release, release_id).sqlmodel_update(changes)
-        return bool(hearings), any(policy.score or h.awaits_feedback for h in hearings)
+        return bool(analyses), any(policy.score or h.awaits_feedback for h in analyses)
 
 
 def _calls_of_others(models: dict[str, Cell], main: str | None) -> float:
@@ -157,7 +157,7 @@ def _is_due(memory: _Memory, runs: Cell, now: float) -> bool:
     if runs == before:
         return memory.awaits_time and waited >= _IDLE_PAUSE
     is_young = before["runs"] <= _FEW_RUNS
-    if not memory.has_open_cases:
+    if not memory.is_being_judged:
         return waited >= (_PAUSE if is_young else _IDLE_PAUSE)
     has_failed = runs["ended"] - completed(runs) > before["ended"] - completed(before)
     has_grown = runs["runs"] >= before["runs"] * _GROWTH
@@ -168,7 +168,7 @@ def _is_open(release: Release, now: float) -> bool:
     return release.settled_at is None or now - release.settled_at < _WATCHED_AFTER_SETTLING
 
 
-def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing | None:
+def _analyse(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Analysis | None:
     tx = lineage.tx
     is_dealt_with = release.traffic_moved_at or (release.regressed_at and rollbacks_of(tx, release))
     if release.first_run_at is None or is_dealt_with:
@@ -178,9 +178,9 @@ def _hear(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Hearing 
         release.baseline = release.verdict = release.finding = release.regressed_at = None
         return None
     superseded_at = _superseded_at(lineage, release)
-    hearing = Hearing.hold(tx, baseline, release, policy, superseded_at)
-    _note(tx, release, hearing, is_superseded=superseded_at < inf)
-    return hearing
+    analysis = Analysis.run(tx, baseline, release, policy, superseded_at)
+    _note(tx, release, analysis, is_superseded=superseded_at < inf)
+    return analysis
 
 
 def _superseded_at(lineage: Lineage, release: Release) -> float:
@@ -189,13 +189,13 @@ def _superseded_at(lineage: Lineage, release: Release) -> float:
     return next((r.began_at for r in later if lineage.replaced_by(r) is release), inf)
 
 
-def _note(tx: Transaction, release: Release, hearing: Hearing, *, is_superseded: bool) -> None:
-    verdict = hearing.judgement.verdict
-    release.baseline, release.verdict = hearing.baseline.name, verdict
-    release.finding = hearing.finding
-    release.baseline_completion = hearing.judgement.findings[0].baseline.rate
+def _note(tx: Transaction, release: Release, analysis: Analysis, *, is_superseded: bool) -> None:
+    verdict = analysis.judgement.verdict
+    release.baseline, release.verdict = analysis.baseline.name, verdict
+    release.finding = analysis.finding
+    release.baseline_completion = analysis.judgement.findings[0].baseline.rate
     release.regressed_at = (release.regressed_at or tx.now) if verdict == "regressed" else None
-    is_settled = verdict == "safe" or hearing.sample.is_full or is_superseded
+    is_settled = verdict == "safe" or analysis.sample.is_full or is_superseded
     release.settled_at = (release.settled_at or tx.now) if is_settled else None
 
 

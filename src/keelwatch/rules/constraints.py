@@ -12,19 +12,21 @@ from pydantic import (
     model_validator,
 )
 
-from keelwatch.rules.argument_test import ArgumentTest
+from keelwatch.rules.argument_condition import ArgumentCondition
 from keelwatch.rules.rule import Match
 from keelwatch.rules.rulebook import Name
 from keelwatch.rules.sections import OneOrMore, Section, Severity
 
 
-def _test(value: Any) -> ArgumentTest:
+def _condition(value: Any) -> ArgumentCondition:
     if not isinstance(value, str):
         raise ValueError('a condition is one piece of text, such as "amount > $500"')
-    return ArgumentTest.parse(value)
+    return ArgumentCondition.parse(value)
 
 
-_TestText = Annotated[ArgumentTest, PlainValidator(_test), WithJsonSchema({"type": "string"})]
+_ConditionText = Annotated[
+    ArgumentCondition, PlainValidator(_condition), WithJsonSchema({"type": "string"})
+]
 
 
 class Constraint(Section):
@@ -32,14 +34,14 @@ class Constraint(Section):
     """The runs that it binds. Default: all."""
     tool: OneOrMore = ()
     """The tools that it is about, with * as a wildcard. Default: all."""
-    when: _TestText | None = None
+    when: _ConditionText | None = None
     """It applies only to calls whose arguments meet this, such as "amount > $500"."""
 
     allow: OneOrMore | None = None
     """Only these tools may run."""
     deny: OneOrMore = ()
     """These tools may not run."""
-    require: _TestText | None = None
+    require: _ConditionText | None = None
     """The arguments must meet this."""
     after: OneOrMore = ()
     """Each of these tools must have succeeded earlier in the run."""

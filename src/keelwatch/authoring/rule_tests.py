@@ -26,32 +26,32 @@ _FIELDS = {kind.__struct_config__.tag: kind.__struct_fields__ for kind in get_ar
 
 
 @dataclass(frozen=True)
-class _Beat:
+class _Entry:
     """One entry of a story: an event, a wait, or a group, played `repeat` times."""
 
     repeat: int
     gap: float
     event: dict[str, Any] | None = None
-    group: tuple["_Beat", ...] = ()
+    group: tuple["_Entry", ...] = ()
 
     @property
     def size(self) -> int:
-        return self.repeat * max(1, sum(beat.size for beat in self.group))
+        return self.repeat * max(1, sum(entry.size for entry in self.group))
 
     @property
     def seconds(self) -> float:
-        return self.repeat * (self.gap + sum(beat.seconds for beat in self.group))
+        return self.repeat * (self.gap + sum(entry.seconds for entry in self.group))
 
 
-def _beat(entry: Any) -> _Beat:
-    if not isinstance(entry, dict):
+def _entry(written: Any) -> _Entry:
+    if not isinstance(written, dict):
         raise ValueError("write an event like {type: tool_call, tool: search}, or {wait: 5m}")
-    fields = {key.lower(): value for key, value in entry.items()}
+    fields = {key.lower(): value for key, value in written.items()}
     repeat = str(fields.pop("repeat", 1))
     if not repeat.isdecimal() or not 0 < int(repeat[:9]) <= MAX_EVENTS:
         raise ValueError(f"repeat is a whole number from 1 to {MAX_EVENTS:,}")
     if fields.keys() == {"wait"}:
-        return _Beat(int(repeat), parse_duration(str(fields["wait"])))
+        return _Entry(int(repeat), parse_duration(str(fields["wait"])))
     if "events" in fields:
         gap, group = parse_duration(str(fields.pop("after", 0))), fields.pop("events")
         if not isinstance(group, list):
@@ -61,11 +61,11 @@ def _beat(entry: Any) -> _Beat:
             item if not isinstance(item, dict) or "wait" in item else fields | item
             for item in group
         )
-        return _Beat(int(repeat), gap, group=tuple(map(_beat, shared)))
+        return _Entry(int(repeat), gap, group=tuple(map(_entry, shared)))
     gap = parse_duration(str(fields.pop("after"))) if "after" in fields else _DEFAULT_GAP
     event = {"run_id": "run", "agent": "agent", **fields, "type": str(fields.get("type")).lower()}
     _check_event(event)
-    return _Beat(int(repeat), gap, event)
+    return _Entry(int(repeat), gap, event)
 
 
 def _check_event(event: dict[str, Any]) -> None:
@@ -89,11 +89,11 @@ def _event(fields: dict[str, Any], number: int, group_number: int) -> Event:
     return event
 
 
-def _within_limits(beats: tuple[_Beat, ...]) -> tuple[_Beat, ...]:
-    story = _Beat(1, 0, group=beats)
+def _within_limits(entries: tuple[_Entry, ...]) -> tuple[_Entry, ...]:
+    story = _Entry(1, 0, group=entries)
     if story.size > MAX_EVENTS or story.seconds > MAX_SECONDS:
         raise ValueError(f"a test can have {MAX_EVENTS:,} events and last 90d at most")
-    return beats
+    return entries
 
 
 class Expectation(Section):
@@ -108,7 +108,7 @@ class RuleTest(Section):
     only: OneOrMore = ()
     """Look at these rules alone. By default, any rule that fires unexpectedly fails the test."""
     events: Annotated[
-        tuple[Annotated[_Beat, PlainValidator(_beat)], ...], AfterValidator(_within_limits)
+        tuple[Annotated[_Entry, PlainValidator(_entry)], ...], AfterValidator(_within_limits)
     ]
     expect: tuple[Expectation, ...]
 
@@ -164,10 +164,10 @@ def failures(test: RuleTest, rulebook: Rulebook) -> list[str]:
 
 
 def _play(test: RuleTest, rulebook: Rulebook) -> list[Firing]:
-    story = _Beat(1, 0, group=test.events)
+    story = _Entry(1, 0, group=test.events)
     end = _START + story.seconds
     how = Preparation(Inlet(0), end, rulebook.tool_policy.reads_arguments, rulebook.price_list)
-    batch = prepare(_tell(story, _START, 1), how)
+    batch = prepare(_events_of(story, _START, 1), how)
     if batch.rejected:
         raise InvalidEventError(None, batch.rejected[0].reason)
     replay = Replay(rulebook, _START, end)
@@ -176,13 +176,13 @@ def _play(test: RuleTest, rulebook: Rulebook) -> list[Firing]:
     return sorted(firings, key=lambda firing: firing.at)
 
 
-def _tell(beat: _Beat, at: float, group_number: int) -> Iterator[Event]:
-    for number in range(1, beat.repeat + 1):
-        at += beat.gap
-        if beat.event:
-            event = _event(beat.event, number if beat.repeat > 1 else group_number, group_number)
+def _events_of(entry: _Entry, at: float, group_number: int) -> Iterator[Event]:
+    for number in range(1, entry.repeat + 1):
+        at += entry.gap
+        if entry.event:
+            event = _event(entry.event, number if entry.repeat > 1 else group_number, group_number)
             event.time = at
             yield event
-        for part in beat.group:
-            yield from _tell(part, at, number if beat.repeat > 1 else group_number)
+        for part in entry.group:
+            yield from _events_of(part, at, number if entry.repeat > 1 else group_number)
             at += part.seconds

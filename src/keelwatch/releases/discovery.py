@@ -54,14 +54,14 @@ def is_in_use(version: Version, runs: Cell) -> bool:
     return runs["runs" if version.version else "ended"] > 0
 
 
-def notice_service(database: Database, project_id: int, service: str) -> None:
+def discover_in_service(database: Database, project_id: int, service: str) -> None:
     """For reads, which must not wait for the next tick."""
     with database.read() as tx:
         runs = activity(RollupReader(tx, project_id), "runs", 0, service=service)
-    notice(database, project_id, {v: c[""] for v, c in runs.items() if is_in_use(v, c[""])})
+    discover(database, project_id, {v: c[""] for v, c in runs.items() if is_in_use(v, c[""])})
 
 
-def notice(database: Database, project_id: int, versions: Mapping[Version, Cell]) -> None:
+def discover(database: Database, project_id: int, versions: Mapping[Version, Cell]) -> None:
     """Make sure that each of these versions has a release that knows of its runs."""
     if not versions:
         return
@@ -79,18 +79,18 @@ def notice(database: Database, project_id: int, versions: Mapping[Version, Cell]
             with database.write() as tx:
                 lineage = Lineage(tx, project_id, *place)
                 for name in sorted(new):
-                    _enter(lineage, name)
+                    _register(lineage, name)
 
 
 def _has_runs(lineage: Lineage, version: Version) -> bool:
     """The rollups outlive the runs that they count."""
     blank = Release(project_id=lineage.project_id, **version._asdict())
-    return bool(samples.first_runs(lineage.tx, lineage.taking(version.version) or blank, 1))
+    return bool(samples.first_runs(lineage.tx, lineage.current_for(version.version) or blank, 1))
 
 
-def _enter(lineage: Lineage, version: str) -> None:
+def _register(lineage: Lineage, version: str) -> None:
     name = version or UNVERSIONED
-    release = lineage.taking(version) or lineage.add(name, version)
+    release = lineage.current_for(version) or lineage.add(name, version)
     if release.version != version:
         # It was announced while runs carried no version, and now they do carry it.
         for other in lineage.releases:

@@ -20,7 +20,7 @@ _EXCUSE = 4
 MISSED_RUNS = 7
 
 
-class Trial:
+class Evidence:
     """Runs that started close together form a block, and are compared within it.
 
     What hits both releases alike therefore cancels out, even while the traffic split changes.

@@ -5,10 +5,10 @@ from math import inf
 
 from keelwatch.evaluation.report import percent
 from keelwatch.releases import samples
+from keelwatch.releases.evidence import MIN_RUNS
 from keelwatch.releases.measures import RATED, FeedbackDelay, completion_measures, score_measure
 from keelwatch.releases.samples import Sample
 from keelwatch.releases.settings import ReleasePolicy
-from keelwatch.releases.trial import MIN_RUNS
 from keelwatch.releases.verdict import Judgement, judge, runs_to_a_verdict
 from keelwatch.releases.views import Wait
 from keelwatch.rules.units import format_duration
@@ -21,7 +21,7 @@ _PACE_RUNS = 100
 
 
 @dataclass(frozen=True)
-class Hearing:
+class Analysis:
     baseline: Release
     candidate: Release
     policy: ReleasePolicy
@@ -31,14 +31,14 @@ class Hearing:
     now: float
 
     @classmethod
-    def hold(
+    def run(
         cls,
         tx: Transaction,
         baseline: Release,
         candidate: Release,
         policy: ReleasePolicy,
         until: float = inf,
-    ) -> "Hearing":
+    ) -> "Analysis":
         sample = samples.read_sample(tx, baseline, candidate, policy.max_runs, until)
         delay = _feedback_delay(tx, sample, policy)
         measures = completion_measures(sample, delay, policy.margin, tx.now)
