@@ -1,7 +1,6 @@
 """How the signal behind an incident moved, to be drawn against its threshold."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -11,6 +10,7 @@ from keelwatch.api.queries import Filters
 from keelwatch.api.times import rfc3339
 from keelwatch.history.trace import stored_events
 from keelwatch.metrics.period import Period
+from keelwatch.metrics.reader import Scope
 from keelwatch.metrics.windows import MEASURES
 from keelwatch.rules.checker import definition
 from keelwatch.rules.condition import (
@@ -111,16 +111,15 @@ def _over_time(
     series, rule = WINDOW_SIGNALS[signal.name].source, rulebook.window_rules.get(incident.rule)
     before = max(_BEFORE_RUNS if series == "runs" else _BEFORE, rule.window.seconds if rule else 0)
     filters = Filters(
-        service=incident.service,
-        environment=incident.environment,
         since=rfc3339(incident.opened_at - before),
         until=rfc3339(incident.resolved_at + _AFTER) if incident.resolved_at else None,
     )
-    period = Period.of(tx, incident.project_id, filters)
-    scope = replace(period.scope, origins=("live",), slice=rule.match.slice if rule else "")
-    period = replace(period, scope=scope)
-    name = {"tool": incident.subject, "score": signal.argument}.get(series)
-    cells = period.per_step(r for r in period.stepped(series) if name in (None, r.name))
+    scope = Scope(
+        incident.service, incident.environment, rule.match.slice if rule else "", ("live",)
+    )
+    period = Period.of(tx, incident.project_id, filters).narrowed(scope)
+    name = {"tool": incident.subject, "score": str(signal.argument)}.get(series)
+    cells = period.per_step(series, name)
     values = [MEASURES[signal.name](cell, signal.argument)[0] for cell in cells]
     if WINDOW_SIGNALS[signal.name].is_total and rule:
         # A total is compared over the rule's whole window, so each point has to cover one too.

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from math import ceil, inf
 
-FINEST = 5
+FINEST, WIDEST = 5, 86400
 # Width, and how long buckets of that width are kept.
-KEPT_FOR = {FINEST: 3 * 3600, 60: 3 * 86400, 3600: 400 * 86400, 86400: inf}
+KEPT_FOR = {FINEST: 3 * 3600, 60: 3 * 86400, 3600: 400 * 86400, WIDEST: inf}
 CLOCK_SKEW = 60.0
 END_OF_TIME = 86400 * 400_000
 
@@ -35,7 +35,6 @@ def window(now: float, older: float, newer: float) -> tuple[int, int]:
     One that ends now reaches a little further, for agents whose clocks are ahead.
     """
     length = older - newer
-
     start = floor_to(now - older, _edge_width(older, length))
     if newer:
         return start, floor_to(now - newer, _edge_width(newer, min(length, newer)))
@@ -58,7 +57,7 @@ def _finest_at(moment: float, now: float) -> int:
     return next(width for width in KEPT_FOR if is_kept(moment - 120 - 2 * width, width, now))
 
 
-def cover(start: int, end: int, widest: int = 86400) -> list[Span]:
+def cover(start: int, end: int, widest: int = WIDEST) -> list[Span]:
     """The buckets that make up an aligned period, with none wider than `widest`."""
     for width in reversed(KEPT_FOR):
         first, last = ceil(start / width) * width, floor_to(end, width)

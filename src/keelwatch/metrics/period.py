@@ -1,8 +1,8 @@
 """The rollups of one period, added up in the ways that figures need."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,13 @@ from keelwatch.api.errors import RequestError
 from keelwatch.api.queries import Filters
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell, Series, total
-from keelwatch.metrics.reader import Reading, RollupReader, Scope
+from keelwatch.metrics.reader import (
+    ALL_SERVICES,
+    SUMMED_OVER_SERVICES,
+    Reading,
+    RollupReader,
+    Scope,
+)
 from keelwatch.store.database import Transaction
 
 _STEPS = (5, 15, 60, 300, 600, 900, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
@@ -26,7 +32,6 @@ class Period:
     now: float
     # Merging sketches is most of the work, so it is left out where no percentile is needed.
     has_sketches: bool = True
-    _read: dict[Series, list[Reading]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, tx: Transaction, project_id: int, filters: Filters) -> Self:
@@ -46,13 +51,14 @@ class Period:
     def counts_only(self) -> Self:
         return replace(self, has_sketches=False)
 
-    def readings(self, series: Series) -> list[Reading]:
-        if series not in self._read:
-            self._read[series] = list(self.reader.read(series, self.scope, self.start, self.end))
-        return self._read[series]
+    def narrowed(self, scope: Scope) -> Self:
+        return replace(self, scope=scope)
+
+    def readings(self, series: Series) -> Iterator[Reading]:
+        return self.reader.read(series, self.scope, self.start, self.end)
 
     def total(self, series: Series) -> Cell:
-        return total(map(self._cell, self.readings(series)))
+        return total(map(self._cell, self._summed(series)))
 
     def by_service_and(self, series: Series, other: str) -> dict[tuple[str, str], Cell]:
         groups: dict[tuple[str, str], Cell] = defaultdict(Cell)
@@ -62,6 +68,7 @@ class Period:
 
     @cached_property
     def step(self) -> int:
+        """The seconds between two points of a trend."""
         for step in _STEPS:
             is_kept = buckets.is_kept(self.start, _widest_in(step), self.now)
             if (self.last - self.start) / step <= _MOST_POINTS and is_kept:
@@ -72,17 +79,22 @@ class Period:
     def times(self) -> range:
         return range(buckets.floor_to(self.start, self.step), int(self.last) + 1, self.step)
 
-    def stepped(self, series: Series) -> list[Reading]:
-        """Readings whose bucket is one of `times`. Clocks that are ahead count in the last."""
-        last, step = self.last, self.step
-        readings = self.reader.read(series, self.scope, self.start, self.end, _widest_in(step))
-        return [r._replace(bucket=buckets.floor_to(min(r.bucket, last), step)) for r in readings]
-
-    def per_step(self, stepped: Iterable[Reading]) -> list[Cell]:
+    def per_step(self, series: Series, name: str | None = None) -> list[Cell]:
+        """A cell for each of `times`, of all or of one tool or score."""
         cells: dict[int, Cell] = defaultdict(Cell)
-        for reading in stepped:
-            cells[reading.bucket].add(self._cell(reading))
+        last, step = self.last, self.step
+        for reading in self._summed(series, _widest_in(step)):
+            if name in (None, reading.name):
+                # Clocks that are ahead count in the last step.
+                cells[buckets.floor_to(min(reading.bucket, last), step)].add(self._cell(reading))
         return [cells[time] for time in self.times]
+
+    def _summed(self, series: Series, widest: int = buckets.WIDEST) -> Iterator[Reading]:
+        """Readings that need not tell services apart."""
+        scope = self.scope
+        if scope.service is None and not scope.slice and series in SUMMED_OVER_SERVICES:
+            scope = replace(scope, slice=ALL_SERVICES)
+        return self.reader.read(series, scope, self.start, self.end, widest)
 
     def _cell(self, reading: Reading) -> Cell:
         return reading.cell if self.has_sketches else Cell(reading.cell.counts)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import SelectBase, bindparam, or_, select, union_all
 from sqlmodel import col
@@ -16,6 +16,15 @@ from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.rollups import Rollup, RollupDelta
 
+# These series are also stored summed over services, releases and names, under a slice of that
+# name, so that the figures of a whole project cost no more with hundreds of services.
+SUMMED_OVER_SERVICES = ("events", "runs", "tools", "model")
+ALL_SERVICES = "*"
+
+_DELTAS = select(col(RollupDelta.created_at), col(RollupDelta.entries)).where(
+    col(RollupDelta.project_id) == bindparam("project_id")
+)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -26,7 +35,7 @@ class Scope:
 
     def covers(self, slice_name: str, place: Place) -> bool:
         return (
-            slice_name == self.slice
+            slice_name == ("" if self.slice == ALL_SERVICES else self.slice)
             and place.origin in self.origins
             and self.service in (None, place.service)
             and self.environment in (None, place.environment)
@@ -48,74 +57,55 @@ class RollupReader:
         self._project_id = project_id
 
     def read(
-        self, series: Series, scope: Scope, start: int, end: int, widest: int = 86400
+        self, series: Series, scope: Scope, start: int, end: int, widest: int = buckets.WIDEST
     ) -> Iterator[Reading]:
         """The cells of a period from `buckets.align`. They may be shared: do not change them."""
-        spans = buckets.cover(start, end, widest)
-        if spans:
-            query = _query(
-                len(spans), scope.origins, scope.service is not None, scope.environment is not None
-            )
-            edges = {
-                f"span_{n}_{part}": value
-                for n, span in enumerate(spans)
-                for part, value in enumerate(span)
-            }
-            names = {
-                "service": scope.service,
-                "environment": scope.environment,
-                "slice": scope.slice,
-            }
-            rows = bulk.fetch(
-                self._tx, query, project=self._project_id, series=series, **names, **edges
-            )
-            for bucket, service, environment, release, name, cell in rows:
-                yield Reading(bucket, service, environment, release, name, decode_cell(cell))
+        for bucket, service, environment, release, name, cell in self._stored(
+            series, scope, buckets.cover(start, end, widest)
+        ):
+            yield Reading(bucket, service, environment, release, name, decode_cell(cell))
         for bucket, slice_name, place, name, cell in self._unmerged[series]:
             if start <= bucket < end and scope.covers(slice_name, place):
                 yield Reading(bucket, place.service, place.environment, place.release, name, cell)
 
+    def _stored(self, series: Series, scope: Scope, spans: list[buckets.Span]) -> list[list[Any]]:
+        if not spans:
+            return []
+        where = {"service": scope.service, "environment": scope.environment, "slice": scope.slice}
+        where = {name: value for name, value in where.items() if value is not None}
+        edges = {
+            f"{part}_{number}": value
+            for number, span in enumerate(spans)
+            for part, value in zip(("width", "first", "end"), span, strict=True)
+        }
+        query = _query(len(spans), scope.origins, tuple(where))
+        return bulk.fetch(
+            self._tx, query, project_id=self._project_id, series=series, **where, **edges
+        )
+
     @cached_property
     def _unmerged(self) -> dict[Series, list[tuple[int, str, Place, str, Cell]]]:
-        query = select(col(RollupDelta.created_at), col(RollupDelta.entries))
         unmerged = defaultdict(list)
-        for delta in bulk.fetch(
-            self._tx, query.where(col(RollupDelta.project_id) == self._project_id)
-        ):
+        for delta in bulk.fetch(self._tx, _DELTAS, project_id=self._project_id):
             for series, bucket, slice_name, place, name, cell in read_delta(*delta):
                 unmerged[series].append((bucket, slice_name, place, name, cell))
         return unmerged
 
 
 @cache
-def _query(
-    spans: int, origins: tuple[str, ...], by_service: bool, by_environment: bool
-) -> SelectBase:
-    columns = (
-        Rollup.bucket,
-        Rollup.service,
-        Rollup.environment,
-        Rollup.release,
-        Rollup.name,
-        Rollup.cell,
-    )
-    query = select(*map(col, columns)).where(
-        col(Rollup.project_id) == bindparam("project"),
-        col(Rollup.series) == bindparam("series"),
-        col(Rollup.slice) == bindparam("slice"),
+def _query(spans: int, origins: tuple[str, ...], where: tuple[str, ...]) -> SelectBase:
+    """Each shape is built once, and given its values as parameters."""
+    query = select(*(getattr(Rollup, name) for name in Reading._fields)).where(
+        *(getattr(Rollup, name) == bindparam(name) for name in ("project_id", "series", *where)),
         or_(*(col(Rollup.origin) == origin for origin in origins)),
     )
-    if by_service:
-        query = query.where(col(Rollup.service) == bindparam("service"))
-    if by_environment:
-        query = query.where(col(Rollup.environment) == bindparam("environment"))
     return union_all(
         *(
             query.where(
-                col(Rollup.width) == bindparam(f"span_{n}_0"),
-                col(Rollup.bucket) >= bindparam(f"span_{n}_1"),
-                col(Rollup.bucket) < bindparam(f"span_{n}_2"),
+                col(Rollup.width) == bindparam(f"width_{number}"),
+                col(Rollup.bucket) >= bindparam(f"first_{number}"),
+                col(Rollup.bucket) < bindparam(f"end_{number}"),
             )
-            for n in range(spans)
+            for number in range(spans)
         )
     )

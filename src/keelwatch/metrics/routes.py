@@ -43,7 +43,7 @@ def router(metrics: Metrics) -> APIRouter:
 
     @routes.get("/models")
     def list_models(caller: Reader, filters: _Filters) -> Page[ModelFigures]:
-        """Each model of each service, the dearest first."""
+        """Each model of each service, the most expensive first."""
         return Page(items=metrics.models(caller.project_id, filters), next=None)
 
     @routes.get("/overview")

@@ -8,7 +8,7 @@ from keelwatch.api.queries import Filters
 from keelwatch.metrics import figures
 from keelwatch.metrics.cells import Cell
 from keelwatch.metrics.period import Period
-from keelwatch.metrics.reader import Reading
+from keelwatch.metrics.reader import Scope
 from keelwatch.metrics.views import (
     Change,
     CompletionLine,
@@ -48,19 +48,19 @@ class Metrics:
     def trend(self, project_id: int, filters: Filters) -> Trend:
         """The period (by default the last day) in equal steps. They add up to its summary."""
         with self._period(project_id, _a_day_by_default(filters)) as period:
-            return _trend(period, period.stepped("runs"))
+            return _trend(period)
 
     def overview(self, project_id: int, filters: Filters) -> Overview:
         """Everything in it comes from one snapshot."""
         with self._period(project_id, _a_day_by_default(filters)) as period:
-            before, runs = period.before(), period.stepped("runs")
+            before = period.before()
             summary, services = _summary(period), _services(period, before)
             return Overview(
                 summary=summary,
                 change=Change.between(RunFigures.of(before.total("runs")), summary),
-                trend=_trend(period, runs),
+                trend=_trend(period),
                 services=services,
-                lines=[_line(period, runs, service) for service in services[:_MOST_LINES]],
+                lines=[_line(period, service) for service in services[:_MOST_LINES]],
             )
 
     def services(self, project_id: int, filters: Filters) -> list[ServiceFigures]:
@@ -76,7 +76,7 @@ class Metrics:
         return sorted(found, key=lambda tool: -(tool.latency_p99_ms or 0))
 
     def models(self, project_id: int, filters: Filters) -> list[ModelFigures]:
-        """The dearest first."""
+        """The most expensive first."""
         with self._period(project_id, filters) as period:
             cells = period.by_service_and("model", "name")
         found = (ModelFigures.of(cell, *key) for key, cell in cells.items())
@@ -126,8 +126,8 @@ def _summary(period: Period) -> Summary:
     )
 
 
-def _trend(period: Period, stepped_runs: list[Reading]) -> Trend:
-    steps = (period.times, period.per_step(stepped_runs), period.per_step(period.stepped("tools")))
+def _trend(period: Period) -> Trend:
+    steps = (period.times, period.per_step("runs"), period.per_step("tools"))
     points = [
         Point.of(runs, time=time, **_tool_figures(tools))
         for time, runs, tools in zip(*steps, strict=True)
@@ -152,10 +152,8 @@ def _services(period: Period, before: Period) -> list[ServiceFigures]:
     return sorted(found, key=lambda s: (s.completed - s.ended) / (s.ended + _BENEFIT_OF_DOUBT))
 
 
-def _line(period: Period, stepped_runs: list[Reading], of: ServiceFigures) -> CompletionLine:
-    steps = period.counts_only().per_step(
-        r for r in stepped_runs if r.service == of.service and r.environment == of.environment
-    )
+def _line(period: Period, of: ServiceFigures) -> CompletionLine:
+    steps = period.counts_only().narrowed(Scope(of.service, of.environment)).per_step("runs")
     return CompletionLine(
         service=of.service,
         environment=of.environment,
