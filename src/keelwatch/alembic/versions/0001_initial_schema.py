@@ -65,6 +65,9 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("audit_log", schema=None) as batch_op:
         batch_op.create_index("ix_audit_log_newest", ["project_id", "at", "id"], unique=False)
+        batch_op.create_index(
+            "ix_audit_log_of_action", ["project_id", "action", "at", "id"], unique=False
+        )
 
     op.create_table(
         "callbacks",
@@ -454,6 +457,10 @@ def upgrade() -> None:
         sa.UniqueConstraint("secret_hash", name=op.f("uq_tokens_secret_hash")),
         sqlite_autoincrement=True,
     )
+    with op.batch_alter_table("tokens", schema=None) as batch_op:
+        batch_op.create_index("ix_tokens_of_project", ["project_id", "id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_tokens_parent_id"), ["parent_id"], unique=False)
+
     op.create_table(
         "watches",
         sa.Column(
@@ -676,6 +683,31 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("releases", schema=None) as batch_op:
         batch_op.create_index("ix_releases_regressed", ["project_id", "regressed_at"], unique=False)
+
+    op.create_table(
+        "removed_examples",
+        sa.Column(
+            "incident_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column(
+            "project_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("parent_run_id", sa.String(), nullable=True),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["incident_id"], ["incidents.id"], name=op.f("fk_removed_examples_incident_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_removed_examples_project_id")
+        ),
+        sa.PrimaryKeyConstraint("incident_id", "run_id", name=op.f("pk_removed_examples")),
+    )
+    with op.batch_alter_table("removed_examples", schema=None) as batch_op:
+        batch_op.create_index(
+            "ix_removed_examples_of_parent", ["project_id", "parent_run_id"], unique=False
+        )
+        batch_op.create_index("ix_removed_examples_of_run", ["project_id", "run_id"], unique=False)
 
     op.create_table(
         "timeline",
