@@ -14,7 +14,7 @@ from keelwatch.access.single_sign_on import Provider
 from keelwatch.control.settings import ControlSections
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.ingest.settings import IntakeSections
-from keelwatch.operations.settings import Retention
+from keelwatch.operations.retention.settings import Retention
 from keelwatch.releases.settings import ReleaseSections
 from keelwatch.rules import yaml_file
 

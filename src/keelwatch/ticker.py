@@ -9,7 +9,6 @@ from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
-from sqlmodel import select
 
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.incidents.upkeep import expire_directives, tend_incidents
@@ -17,11 +16,11 @@ from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics import rollups
-from keelwatch.operations.retention import Pruner
+from keelwatch.operations.project_turns import ProjectTurns, with_incidents
+from keelwatch.operations.retention.pruner import Pruner
 from keelwatch.rules.window_judge import CHECK_SECONDS
 from keelwatch.store.database import Database, StoreUnavailableError
 from keelwatch.store.duties import TICK_SECONDS, Downtime, Lease
-from keelwatch.store.tables.access import Project
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ class Ticker:
         self._windows = WindowWatch(database, lifecycle)
         self._lease = Lease("tick")
         self._downtime: Downtime | None = None  # None while another node holds the lease.
-        self._projects: list[int] = []
+        self._turns = ProjectTurns(database, config.loaded_at)
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             # A thread for each job, so that one waiting on the network holds up no other.
@@ -88,36 +87,41 @@ class Ticker:
         downtime = None
         with _duty("renew the lease"), self._database.write() as tx:
             downtime = self._lease.claim(tx)
-            self._projects = list(tx.exec(select(Project.id)))
         self._downtime = downtime
         if downtime is None:
             return
+        with _duty("find the busy projects"):
+            self._turns.refresh()
         with _duty("check on silent runs"):
             _work_off(partial(self._recorder.sweep, downtime.end))
         with _duty("tend incidents"), self._database.write() as tx:
             expire_directives(tx, self._lifecycle)
-            for project_id in self._projects:
+            for project_id in with_incidents(tx):
                 tend_incidents(
                     tx, self._lifecycle, project_id, self._config.of(project_id), downtime
                 )
 
     def do_duties(self, *which: str) -> None:
         """Those named, or all. Each is scheduled apart, because some wait on the network."""
+        if self._downtime is None:
+            return
         for what in which or self._duties:
-            for project_id in self._projects if self._downtime else ():
+            for project_id in self._turns.next_round(what):
                 with _duty(what):
                     self._duties[what](project_id)
 
     def prune(self) -> None:
         if self._downtime:
             with _duty("remove old data"):
-                _work_off(self._pruner.prune, 0.9 * PRUNE_SECONDS)
+                self._pruner.prune(0.9 * PRUNE_SECONDS)
 
     def check_windows(self) -> None:
         downtime = self._downtime
         if downtime is None:
             return
-        for project_id in self._projects:
+        with _duty("find the busy projects"):
+            self._turns.refresh()
+        for project_id in self._turns.next_round("check window rules"):
             with _duty("merge rollups"):
                 _work_off(partial(rollups.merge_deltas, self._database, project_id), _MERGE_SECONDS)
             with _duty("check window rules"):

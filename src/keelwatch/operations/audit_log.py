@@ -16,7 +16,7 @@ from keelwatch.runs.events import Step, ToolCall, ToolDenied, seconds
 from keelwatch.store.database import Database
 from keelwatch.store.tables.access import AuditEntry
 
-_RULES_CHANGED = "rules.change"
+RULES_CHANGED = "rules.change"
 
 
 class AuditQuery(Paging):
@@ -85,14 +85,14 @@ class AuditLog:
         """Record the rules in force if they differ from those last recorded, by any node."""
         if self._noted.get(project_id) == rules:
             return
-        latest = select(AuditEntry).filter_by(project_id=project_id, action=_RULES_CHANGED)
+        latest = select(AuditEntry).filter_by(project_id=project_id, action=RULES_CHANGED)
         with self._database.write() as tx:
             entry = tx.exec(latest.order_by(col(AuditEntry.id).desc()).limit(1)).first()
             before = entry.detail["rules"] if entry else {}
             if changed := _differences(before, rules):
                 target = ", ".join(changed)
                 audit.record(
-                    tx, project_id, "configuration file", _RULES_CHANGED, target, rules=rules
+                    tx, project_id, "configuration file", RULES_CHANGED, target, rules=rules
                 )
         self._noted[project_id] = rules
 

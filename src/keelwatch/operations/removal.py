@@ -6,6 +6,8 @@ from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.base import Table
 
+RUNS_AT_ONCE = 100
+
 
 def remove_runs(tx: Transaction, run_keys: Sequence[int]) -> None:
     keys = [(key,) for key in sorted(run_keys)]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from keelwatch.access.callers import Admin, Reader
 from keelwatch.api.queries import Filters, Page
 from keelwatch.operations.audit_log import AuditLog, AuditQuery, AuditView
-from keelwatch.operations.erasure import Erased, Eraser
+from keelwatch.operations.erasure.eraser import Erased, Eraser
 from keelwatch.operations.prometheus import Exposition
 
 

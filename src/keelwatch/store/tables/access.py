@@ -16,7 +16,7 @@ class Project(Table, table=True):
 
 class Token(Table, table=True):
     __tablename__ = "tokens"
-    __table_args__ = NEVER_REUSE_KEYS
+    __table_args__ = (Index("ix_tokens_of_project", "project_id", "id"), NEVER_REUSE_KEYS)
 
     id: int = serial()
     project_id: int = project_key()
@@ -26,7 +26,7 @@ class Token(Table, table=True):
     # A board session is a short-lived token. It ends with the token that signed in, if any.
     is_session: bool = False
     parent_id: int | None = Field(
-        default=None, foreign_key="tokens.id", ondelete="CASCADE", sa_type=BIG
+        default=None, foreign_key="tokens.id", ondelete="CASCADE", index=True, sa_type=BIG
     )
     created_at: float = moment()
     expires_at: float | None = moment(default=None)
@@ -34,7 +34,11 @@ class Token(Table, table=True):
 
 class AuditEntry(Table, table=True):
     __tablename__ = "audit_log"
-    __table_args__ = (Index("ix_audit_log_newest", "project_id", "at", "id"), NEVER_REUSE_KEYS)
+    __table_args__ = (
+        Index("ix_audit_log_newest", "project_id", "at", "id"),
+        Index("ix_audit_log_of_action", "project_id", "action", "at", "id"),
+        NEVER_REUSE_KEYS,
+    )
 
     id: int = serial()
     project_id: int = project_key()

@@ -1,0 +1,71 @@
+"""Which projects a round of background work visits, so that quiet ones cost next to nothing."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from math import inf
+
+from sqlalchemy import select, union
+from sqlmodel import col
+
+from keelwatch.store import bulk
+from keelwatch.store.database import Database, Transaction
+from keelwatch.store.tables.access import Project
+from keelwatch.store.tables.base import PENDING
+from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
+from keelwatch.store.tables.outbox import Message
+from keelwatch.store.tables.releases import Rollback
+from keelwatch.store.tables.rollups import RollupDelta
+from keelwatch.store.tables.timers import WatchRow
+
+_STAYS_BUSY = 15.0
+_LONGEST_WAIT = 30.0
+_QUIET_PER_ROUND = 3
+
+_ALL = select(col(Project.id))
+_BUSY = union(
+    select(col(RollupDelta.project_id)),
+    select(col(WatchRow.project_id)),
+    select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED),
+    select(col(Incident.project_id)).where(col(Incident.study_at).is_not(None)),
+    select(col(Message.project_id)).where(PENDING),
+    select(col(Rollback.project_id)).where(PENDING),
+)
+_WITH_INCIDENTS = select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED).distinct()
+
+
+def with_incidents(tx: Transaction) -> list[int]:
+    return [project_id for (project_id,) in bulk.fetch(tx, _WITH_INCIDENTS)]
+
+
+class ProjectTurns:
+    """A project with new data, or anything unresolved or unsent, is in every round."""
+
+    def __init__(self, database: Database, configured_at: Callable[[int], float]) -> None:
+        self._database = database
+        self._configured_at = configured_at
+        self._busy_until: dict[int, float] = {}
+        self._visited_at: dict[str, dict[int, float]] = defaultdict(dict)
+
+    def refresh(self) -> None:
+        with self._database.read() as tx:
+            known = {key: self._busy_until.get(key, 0.0) for (key,) in bulk.fetch(tx, _ALL)}
+            busy = {key: tx.now + _STAYS_BUSY for (key,) in bulk.fetch(tx, _BUSY)}
+        self._busy_until = known | busy
+
+    def next_round(self, job: str) -> list[int]:
+        """The busy projects, and then the quiet ones that have waited longest for this job."""
+        now, visited_at = self._database.clock(), self._visited_at[job]
+        busy, quiet = [], []
+        for project_id, busy_until in self._busy_until.items():
+            last = visited_at.get(project_id, -inf)
+            if now < busy_until or last < self._configured_at(project_id):
+                busy.append(project_id)
+            else:
+                quiet.append((last, project_id))
+        due = busy + [
+            project_id
+            for place, (last, project_id) in enumerate(sorted(quiet))
+            if place < _QUIET_PER_ROUND or now - last >= _LONGEST_WAIT
+        ]
+        visited_at.update(dict.fromkeys(due, now))
+        return due
