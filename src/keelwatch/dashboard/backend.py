@@ -13,7 +13,7 @@ from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics.summary import Metrics
 from keelwatch.oncall.service import OnCall
-from keelwatch.releases.desk import Releases
+from keelwatch.releases.releases import Releases
 from keelwatch.store.database import Database
 
 

@@ -22,7 +22,7 @@ from keelwatch.dashboard.widgets import (
     stack,
     table,
 )
-from keelwatch.releases.desk import Pair, ReleaseQuery
+from keelwatch.releases.releases import Pair, ReleaseQuery
 from keelwatch.releases.views import Comparison, EvaluationView, Figure, ReleaseView
 
 _MOST_NAMED = 12

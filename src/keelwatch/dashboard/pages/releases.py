@@ -20,7 +20,7 @@ from keelwatch.dashboard.widgets import (
     stack,
     table,
 )
-from keelwatch.releases.desk import ReleaseQuery
+from keelwatch.releases.releases import ReleaseQuery
 from keelwatch.releases.views import ReleaseView
 
 _PAGE_SIZE = 50

@@ -10,7 +10,7 @@ from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import card, empty, link, muted, place
 from keelwatch.incidents.desk import IncidentQuery
 from keelwatch.metrics.views import Outcomes, Overview, Trend
-from keelwatch.releases.desk import ReleaseQuery
+from keelwatch.releases.releases import ReleaseQuery
 
 _MOST_MARKERS = 25
 _OUTCOMES = (
