@@ -13,7 +13,7 @@ import httpx
 import pytest
 import standardwebhooks
 
-from keelwatch.demo import past
+from keelwatch.demo import history
 from keelwatch.demo.fleet import REFUND, Fleet
 from keelwatch.demo.receiver import Receiver
 from tests.support import board
@@ -133,7 +133,7 @@ def test_it_stops_cleanly_while_it_is_still_sending_history(demo):
 
 def test_the_bad_release_changes_completion_and_not_latency():
     ended, completed, durations = Counter(), Counter(), {"2027.1": [], "2027.2": []}
-    for first, *_, last in past.past_runs(Fleet(seed=1), START):
+    for first, *_, last in history.past_runs(Fleet(seed=1), START):
         assert last["time"] < START
         if first["agent"] == REFUND:
             ended[first["release"]] += 1

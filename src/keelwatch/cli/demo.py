@@ -36,17 +36,17 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
     from keelwatch.cli import hosting
     from keelwatch.cli.greeting import sign_in_link
     from keelwatch.config import Settings
+    from keelwatch.demo.driver import Driver, configuration
     from keelwatch.demo.receiver import Receiver
-    from keelwatch.demo.show import Show, configuration
 
     listener = hosting.listen(host, port)
     address = hosting.address_of(listener)
-    show = Show(say=lambda line: typer.echo(printable(line)))
+    driver = Driver(say=lambda line: typer.echo(printable(line)))
     with (
         TemporaryDirectory(prefix="keelwatch-demo-") as folder,
-        Receiver(show.take_webhook) as receiver,
+        Receiver(driver.take_webhook) as receiver,
     ):
-        _keep_to(folder)
+        _isolate(folder)
         config = Path(folder, "keelwatch.yaml")
         config.write_text(configuration(receiver), encoding="utf-8")
         server = hosting.build(Settings(data_dir=Path(folder, "data")), config, address)
@@ -58,7 +58,7 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
                     address=address, link=sign_in_link(server), token=token, config=config
                 )
             )
-            show.start(address, token)
+            driver.start(address, token)
 
         # The SDK logs under this very name, and would complain as the server shuts down.
         logging.getLogger("keelwatch").addFilter(lambda record: False)
@@ -67,10 +67,10 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
         try:
             hosting.run(server, listener, on_ready=begin)
         finally:
-            show.stop()
+            driver.stop()
 
 
-def _keep_to(folder: str) -> None:
+def _isolate(folder: str) -> None:
     """None of the user's own settings, store, cache or proxy plays a part."""
     for name in list(os.environ):
         if name.upper().startswith("KEELWATCH_") or name.upper().endswith("_PROXY"):

@@ -23,7 +23,7 @@ class Done:
     ok: bool = True
 
 
-class Nothing(BaseModel):
+class NoFields(BaseModel):
     pass
 
 

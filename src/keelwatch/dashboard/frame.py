@@ -31,7 +31,12 @@ def frame(visit: Visit, screen: Screen) -> Element:
             h(
                 "header.bar",
                 h(".crumbs", crumb, h("span" if crumb else "h1", screen.title)),
-                h(".controls", _scope_controls(visit, screen.controls), screen.tools, h("Pulse")),
+                h(
+                    ".controls",
+                    _scope_controls(visit, screen.controls),
+                    screen.tools,
+                    h("Freshness"),
+                ),
             ),
             h("Stale"),
             h(

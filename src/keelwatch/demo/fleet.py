@@ -55,7 +55,7 @@ _ERRORS = ("503 Service Unavailable", "429 Too Many Requests", "502 Bad Gateway"
 
 
 @dataclass(frozen=True)
-class Thought:
+class ModelCall:
     seconds: float
     input_tokens: int
     output_tokens: int
@@ -67,7 +67,7 @@ class Thought:
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     tool: Tool
     seconds: float
     args: dict[str, Any]
@@ -88,7 +88,7 @@ class Plan:
     task: str
     labels: dict[str, str]
     session_id: str | None = None
-    moves: list[Thought | Call | Consistency] = field(default_factory=list)
+    steps: list[ModelCall | ToolCall | Consistency] = field(default_factory=list)
     answer: str | None = None
     failure: str | None = None
     user_verified: bool | None = None
@@ -111,11 +111,15 @@ class Fleet:
     def refund(self, release: Release, amount: int) -> Plan:
         order = f"A-{self.random.randint(10_000, 99_999)}"
         plan = self._start(release, f"Order {order} arrived damaged. Please refund it.")
-        self._step(
+        self._call_tool(
             plan, LOOKUP_ORDER, {"order_id": order}, {"total": amount, "status": "delivered"}
         )
-        self._step(plan, CHECK_POLICY, {"reason": "damaged", "total": amount}, {"refundable": True})
-        self._step(plan, ISSUE_REFUND, {"order_id": order, "amount": amount}, {"status": "paid"})
+        self._call_tool(
+            plan, CHECK_POLICY, {"reason": "damaged", "total": amount}, {"refundable": True}
+        )
+        self._call_tool(
+            plan, ISSUE_REFUND, {"order_id": order, "amount": amount}, {"status": "paid"}
+        )
         return self._answer(plan, f"I have refunded ${amount} for order {order}.")
 
     def support(self, consistency: Consistency | None = None) -> Plan:
@@ -124,12 +128,18 @@ class Fleet:
         if not self._conversation or self.random.random() < 0.4:
             self._conversation = f"chat-{self.random.getrandbits(24):06x}"
         plan.session_id = self._conversation
-        self._step(plan, GET_CUSTOMER, {"chat": self._conversation}, {"tier": plan.labels["tier"]})
-        self._step(plan, SEARCH_DOCS, {"query": question}, [f"How to {question}", "Account basics"])
+        self._call_tool(
+            plan, GET_CUSTOMER, {"chat": self._conversation}, {"tier": plan.labels["tier"]}
+        )
+        self._call_tool(
+            plan, SEARCH_DOCS, {"query": question}, [f"How to {question}", "Account basics"]
+        )
         if consistency:
-            plan.moves.append(consistency)
-            self._step(plan, SEARCH_DOCS, {"query": f"{question} step by step"}, ["Full guide"])
-        plan.moves.append(Consistency(round(self.random.uniform(0.72, 1), 2)))
+            plan.steps.append(consistency)
+            self._call_tool(
+                plan, SEARCH_DOCS, {"query": f"{question} step by step"}, ["Full guide"]
+            )
+        plan.steps.append(Consistency(round(self.random.uniform(0.72, 1), 2)))
         return self._answer(plan, f"You can {question} under Settings.")
 
     def loop(self) -> Plan:
@@ -137,8 +147,10 @@ class Fleet:
         topic = self.random.choice(_TOPICS)
         plan = self._start(RESEARCH_RELEASE, f"Find the 2031 figures for {topic}.")
         for _ in range(20):
-            self._think(plan, 0.4)
-            plan.moves.append(Call(WEB_SEARCH, self._around(0.35), {"query": f"{topic} 2031"}, []))
+            self._call_model(plan, 0.4)
+            plan.steps.append(
+                ToolCall(WEB_SEARCH, self._around(0.35), {"query": f"{topic} 2031"}, [])
+            )
         plan.failure = "step_limit"
         return plan
 
@@ -146,11 +158,11 @@ class Fleet:
         topic = self.random.choice(_TOPICS)
         plan = self._start(RESEARCH_RELEASE, f"Write a short brief on {topic}.")
         pages = [f"https://example.com/{n}" for n in self.random.sample(range(900), 3)]
-        self._step(plan, WEB_SEARCH, {"query": topic}, pages)
+        self._call_tool(plan, WEB_SEARCH, {"query": topic}, pages)
         for url in pages:
-            self._step(plan, FETCH_PAGE, {"url": url}, f"An article on {topic}, from {url}.")
+            self._call_tool(plan, FETCH_PAGE, {"url": url}, f"An article on {topic}, from {url}.")
             if slow_web and self.random.random() < 0.4:
-                plan.moves[-1] = Call(
+                plan.steps[-1] = ToolCall(
                     FETCH_PAGE, self.random.uniform(11, 15), {"url": url}, "A page."
                 )
         return self._answer(plan, f"Three sources agree about {topic}.")
@@ -159,20 +171,20 @@ class Fleet:
         run_id = f"{release.service.partition('-')[0]}-{self.random.getrandbits(40):010x}"
         return Plan(run_id, release, task, {"tier": self.random.choice(("free", "free", "pro"))})
 
-    def _think(self, plan: Plan, median_seconds: float = 0.9) -> None:
-        context = self.random.randint(1400, 2200) + 180 * len(plan.moves)
-        written, cached = self.random.randint(40, 260), 1024 if plan.moves else 0
-        plan.moves.append(Thought(self._around(median_seconds), context, written, cached))
+    def _call_model(self, plan: Plan, median_seconds: float = 0.9) -> None:
+        context = self.random.randint(1400, 2200) + 180 * len(plan.steps)
+        written, cached = self.random.randint(40, 260), 1024 if plan.steps else 0
+        plan.steps.append(ModelCall(self._around(median_seconds), context, written, cached))
 
-    def _step(self, plan: Plan, tool: Tool, args: dict[str, Any], result: object) -> None:
-        self._think(plan)
+    def _call_tool(self, plan: Plan, tool: Tool, args: dict[str, Any], result: object) -> None:
+        self._call_model(plan)
         if self.random.random() < tool.failure_rate:
             error = self.random.choice(_ERRORS)
-            plan.moves.append(Call(tool, self._around(tool.median_seconds), args, error=error))
-        plan.moves.append(Call(tool, self._around(tool.median_seconds), args, result))
+            plan.steps.append(ToolCall(tool, self._around(tool.median_seconds), args, error=error))
+        plan.steps.append(ToolCall(tool, self._around(tool.median_seconds), args, result))
 
     def _answer(self, plan: Plan, answer: str) -> Plan:
-        self._think(plan)
+        self._call_model(plan)
         plan.answer = answer
         return plan
 
@@ -183,7 +195,7 @@ class Fleet:
         """Failures come irregularly, but add up to the release's rate even over a short stretch."""
         release, chance = plan.release, self.random.random
         self._owed_failures[release] += 1 - release.completion
-        had_trouble = any(isinstance(move, Call) and move.error for move in plan.moves)
+        had_trouble = any(isinstance(step, ToolCall) and step.error for step in plan.steps)
         if self._owed_failures[release] + had_trouble < self.random.uniform(0, 3):
             plan.user_verified = True if chance() < 0.85 else None
             return

@@ -9,8 +9,8 @@ from keelwatch.api.queries import Page, RowId
 from keelwatch.history.runs import EventQuery, History
 from keelwatch.history.search import RunQuery
 from keelwatch.history.signals import SignalHistory
-from keelwatch.history.trace import Trace, TraceQuery
 from keelwatch.history.views import RunDetail, RunView
+from keelwatch.history.waterfall import Waterfall, WaterfallQuery
 from keelwatch.rules.rulebook import Rulebook
 
 
@@ -41,9 +41,9 @@ def router(history: History, rulebook_of: Callable[[int], Rulebook]) -> APIRoute
         return history.get(caller.project_id, run_id)
 
     @routes.get("/waterfall")
-    def get_waterfall(caller: Reader, wanted: Annotated[TraceQuery, Query()]) -> Trace:
+    def get_waterfall(caller: Reader, wanted: Annotated[WaterfallQuery, Query()]) -> Waterfall:
         """A run's calls, child runs, firings and actions in order, with repeated steps marked."""
-        return history.trace(caller.project_id, wanted)
+        return history.waterfall(caller.project_id, wanted)
 
     @routes.get("/waterfall/event")
     def get_waterfall_event(

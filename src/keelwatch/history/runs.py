@@ -15,8 +15,8 @@ from keelwatch.api.queries import Page, Paging, cursor_at
 from keelwatch.api.times import rfc3339
 from keelwatch.history.search import RunQuery, find_runs
 from keelwatch.history.signals import SignalHistory, signal_history
-from keelwatch.history.trace import Trace, TraceQuery, trace_of
 from keelwatch.history.views import DirectiveView, FiringView, OpenCallView, RunDetail, RunView
+from keelwatch.history.waterfall import Waterfall, WaterfallQuery, waterfall_of
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.runs.events import Event
 from keelwatch.store import event_format
@@ -58,13 +58,13 @@ class History:
         with self._database.read() as tx:
             return self._detail(tx, _find(tx, project_id, run_id))
 
-    def trace(self, project_id: int, wanted: TraceQuery) -> Trace:
+    def waterfall(self, project_id: int, wanted: WaterfallQuery) -> Waterfall:
         with self._database.read() as tx:
             row = _find(tx, project_id, wanted.run_id)
             children, _ = find_runs(
                 tx, project_id, RunQuery(parent_run_id=row.run_id, limit=_MOST_CHILDREN)
             )
-            return trace_of(tx, row.key, self._detail(tx, row), children, wanted)
+            return waterfall_of(tx, row.key, self._detail(tx, row), children, wanted)
 
     def event(self, project_id: int, run_id: str, key: int) -> dict[str, Any]:
         """One event with its content, by the `event_key` of its span."""

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from keelwatch.api.queries import Filters
 from keelwatch.api.times import rfc3339
-from keelwatch.history.trace import stored_events
+from keelwatch.history.waterfall import stored_events
 from keelwatch.metrics.period import Period
 from keelwatch.metrics.reader import Scope
 from keelwatch.metrics.windows import MEASURES

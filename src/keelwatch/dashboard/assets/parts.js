@@ -44,10 +44,10 @@
     return h("svg", { className: "glyph", viewBox: "0 0 24 24", "aria-hidden": true }, h("path", { d: ICONS[name] }));
   }
 
-  function Pulse() {
+  function Freshness() {
     const { view, isStale } = useContext(keelwatch.Context);
     const title = `Updated at ${view.at} UTC, and every ${view.refresh} s`;
-    return h("span", { className: `status pulse ${isStale ? "warn" : "good"}`, title }, isStale ? "Stale" : "Live");
+    return h("span", { className: `status freshness ${isStale ? "warn" : "good"}`, title }, isStale ? "Stale" : "Live");
   }
 
   function Stale() {
@@ -79,5 +79,5 @@
     );
   }
 
-  Object.assign(keelwatch.parts, { Confirm, Icon, Pulse, Result, Stale });
+  Object.assign(keelwatch.parts, { Confirm, Icon, Freshness, Result, Stale });
 })((window.keelwatch ??= { parts: {} }));

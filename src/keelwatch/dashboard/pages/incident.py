@@ -3,9 +3,10 @@
 from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.actions import ById
+from keelwatch.dashboard.cards import incident_actions, run_actions
+from keelwatch.dashboard.cards.rollback import rollback_card
+from keelwatch.dashboard.cards.signal import signal_card
 from keelwatch.dashboard.elements import Element, Node, h
-from keelwatch.dashboard.pages import responding, rollback, steering
-from keelwatch.dashboard.pages.signal import signal_card
 from keelwatch.dashboard.tables import run_table
 from keelwatch.dashboard.visit import Screen, Visit, validated
 from keelwatch.dashboard.widgets import (
@@ -41,7 +42,7 @@ def page(visit: Visit) -> Screen:
     incident = backend.desk.get(visit.project, validated(ById, {"id": visit.subject}).id)
     plan = backend.releases.rollbacks.plan_for(visit.project, incident.id)
     main = (
-        plan and rollback.card_for(visit, plan, links_to_release=True),
+        plan and rollback_card(visit, plan, links_to_release=True),
         _evidence(incident),
         signal_card(visit, incident),
         _actions(visit, incident),
@@ -51,7 +52,7 @@ def page(visit: Visit) -> Screen:
     body = (
         _headline(visit, incident),
         _why_quiet(visit, incident),
-        steering.approvals(visit, ApprovalQuery(incident=incident.id)),
+        run_actions.approvals(visit, ApprovalQuery(incident=incident.id)),
         h(".columns.with-aside", h(".column", main), h(".column", aside)),
     )
     return Screen(
@@ -70,7 +71,7 @@ def _headline(visit: Visit, incident: IncidentDetail) -> Element:
         h(".badges", badge(incident.severity), badge(incident.status), muted(about)),
         h("h1", incident.title),
         h("p.lead", incident.cause),
-        responding.buttons(visit, incident),
+        incident_actions.buttons(visit, incident),
     )
 
 
@@ -129,7 +130,7 @@ def _timeline(visit: Visit, incident: IncidentDetail) -> Node:
     is_cut = len(incident.timeline) > _MOST_ENTRIES
     return card(
         "Timeline",
-        h(".body", h("ol.timeline", entries), responding.note_form(visit, incident)),
+        h(".body", h("ol.timeline", entries), incident_actions.note_form(visit, incident)),
         tools=muted(f"The latest {_MOST_ENTRIES}, UTC" if is_cut else "UTC"),
     )
 

@@ -6,10 +6,10 @@ from typing import Any
 from keelwatch.api.queries import Page
 from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import forms, words
+from keelwatch.dashboard.cards.incident_actions import new_incident_button
+from keelwatch.dashboard.cards.run_actions import approvals
 from keelwatch.dashboard.elements import Element, h
 from keelwatch.dashboard.frame import period_name
-from keelwatch.dashboard.pages.responding import declaring
-from keelwatch.dashboard.pages.steering import approvals
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
@@ -64,7 +64,7 @@ def page(visit: Visit) -> Screen:
             pager(visit, found.next),
         ),
     )
-    return Screen("Incidents", body, ALL_CONTROLS, tools=declaring(visit), refresh=5)
+    return Screen("Incidents", body, ALL_CONTROLS, tools=new_incident_button(visit), refresh=5)
 
 
 def _tiles(visit: Visit) -> Iterator[Element]:

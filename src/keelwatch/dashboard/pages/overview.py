@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from keelwatch.api.queries import Page
 from keelwatch.dashboard import words
+from keelwatch.dashboard.cards import trends
+from keelwatch.dashboard.cards.coverage import coverage_card
+from keelwatch.dashboard.cards.holds import holds_in_force
+from keelwatch.dashboard.cards.services import services_card
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.frame import period_name
-from keelwatch.dashboard.pages import trends, welcome
-from keelwatch.dashboard.pages.coverage import coverage_card
-from keelwatch.dashboard.pages.holds import holds_in_force
-from keelwatch.dashboard.pages.services import services_card
+from keelwatch.dashboard.pages import welcome
 from keelwatch.dashboard.tables import by_urgency, incident_table
 from keelwatch.dashboard.tiles import change, rate_change, tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit

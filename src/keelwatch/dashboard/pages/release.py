@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from keelwatch.dashboard import forms, words
+from keelwatch.dashboard.cards.rollback import rollback_card
 from keelwatch.dashboard.elements import Element, Node, h
-from keelwatch.dashboard.pages import rollback
 from keelwatch.dashboard.pages.releases import verdict_badge
 from keelwatch.dashboard.visit import Screen, Visit
 from keelwatch.dashboard.widgets import (
@@ -54,7 +54,7 @@ def page(visit: Visit) -> Screen:
             h(".column", _figures(found), _changes(found), _evaluations(visit, found)),
             h(
                 ".column",
-                rollback.card_for(visit, plan),
+                rollback_card(visit, plan),
                 _sample(visit, found, known),
             ),
         ),

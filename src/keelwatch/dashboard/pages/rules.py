@@ -6,10 +6,10 @@ from keelwatch.api.queries import Page
 from keelwatch.authoring.status import FiringQuery, PastFiring, RuleStatus
 from keelwatch.control.views import ActionEffect
 from keelwatch.dashboard import words
+from keelwatch.dashboard.cards.backtest import backtest_card
+from keelwatch.dashboard.cards.coverage import blind_spots, coverage_card
+from keelwatch.dashboard.cards.holds import hold_button, holds_in_force
 from keelwatch.dashboard.elements import Node
-from keelwatch.dashboard.pages.backtest import trial_card
-from keelwatch.dashboard.pages.coverage import blind_spots, coverage_card
-from keelwatch.dashboard.pages.holds import holds_in_force, placing
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import (
     Column,
@@ -45,11 +45,11 @@ def page(visit: Visit) -> Screen:
     body = (
         holds_in_force(visit),
         _rules(visit, covered),
-        trial_card(visit),
+        backtest_card(visit),
         coverage_card(covered),
         _firings(visit),
     )
-    return Screen("Rules", body, ALL_CONTROLS, tools=placing(visit))
+    return Screen("Rules", body, ALL_CONTROLS, tools=hold_button(visit))
 
 
 def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:

@@ -4,35 +4,35 @@ from collections.abc import Iterator
 
 from keelwatch.control.views import ApprovalQuery
 from keelwatch.dashboard import words
+from keelwatch.dashboard.cards import run_actions
+from keelwatch.dashboard.cards.waterfall import PAGE_SIZE, waterfall_card
 from keelwatch.dashboard.elements import Element, Node, h
-from keelwatch.dashboard.pages import steering
-from keelwatch.dashboard.pages.waterfall import PAGE_SIZE, waterfall
 from keelwatch.dashboard.tables import run_state, run_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import Screen, Visit
 from keelwatch.dashboard.widgets import ago, badge, card, dotted, facts, link, muted, place
 from keelwatch.history.search import RunQuery
-from keelwatch.history.trace import TraceQuery
 from keelwatch.history.views import RunDetail
+from keelwatch.history.waterfall import WaterfallQuery
 
 _MOST_TURNS = 50
 
 
 def page(visit: Visit) -> Screen:
     run_id = visit.subject or visit.params["id"]
-    trace = visit.backend.history.trace(
-        visit.project, visit.query(TraceQuery, run_id=run_id, limit=PAGE_SIZE)
+    waterfall = visit.backend.history.waterfall(
+        visit.project, visit.query(WaterfallQuery, run_id=run_id, limit=PAGE_SIZE)
     )
-    run = trace.run
+    run = waterfall.run
     body = (
         _headline(visit, run),
-        steering.approvals(visit, ApprovalQuery(run_id=run_id))
+        run_actions.approvals(visit, ApprovalQuery(run_id=run_id))
         if run.status == "waiting"
         else None,
         h(".tiles.small", _tiles(run)),
         h(
             ".columns.with-aside",
-            h(".column", waterfall(visit, trace), _conversation(visit, run)),
+            h(".column", waterfall_card(visit, waterfall), _conversation(visit, run)),
             h(".column", _details(visit, run)),
         ),
     )
@@ -48,7 +48,7 @@ def _headline(visit: Visit, run: RunDetail) -> Element:
         h(".badges", badge(*run_state(run)), muted(about)),
         h("h1", run.run_id),
         h("p.lead", "Reason: ", words.shortened(run.reason, 300)) if run.reason else None,
-        steering.kill_button(visit, run),
+        run_actions.kill_button(visit, run),
     )
 
 

@@ -9,9 +9,9 @@ from keelwatch.access.routes import TokenRequest
 from keelwatch.access.tokens import TokenView
 from keelwatch.api.errors import ConflictError
 from keelwatch.dashboard import forms, words
-from keelwatch.dashboard.actions import ById, Done, Nothing, action
+from keelwatch.dashboard.actions import ById, Done, NoFields, action
+from keelwatch.dashboard.cards.silences import silences_card
 from keelwatch.dashboard.elements import Node, h
-from keelwatch.dashboard.pages.silences import silences_card
 from keelwatch.dashboard.pages.welcome import variables
 from keelwatch.dashboard.visit import Screen, Visit
 from keelwatch.dashboard.widgets import (
@@ -162,8 +162,8 @@ def revoke_token(visit: Visit, form: ById) -> Done:
     return Done("The token is revoked")
 
 
-@action("operate", Nothing)
-def check_up(visit: Visit, _: Nothing) -> Done:
+@action("operate", NoFields)
+def check_up(visit: Visit, _: NoFields) -> Done:
     findings = visit.backend.on_call.doctor.examine(visit.caller).findings
     entries = (
         h(

@@ -12,9 +12,9 @@ from typing import Any
 import httpx
 import msgspec
 
-from keelwatch.demo import past
+from keelwatch.demo import history
 from keelwatch.demo.fleet import Fleet
-from keelwatch.demo.present import LiveFleet
+from keelwatch.demo.live import LiveFleet
 from keelwatch.demo.receiver import Receiver
 
 _SEED = 2027
@@ -26,7 +26,7 @@ def configuration(receiver: Receiver) -> str:
     return template.substitute(receiver=receiver.url, secret=receiver.secret)
 
 
-class Show:
+class Driver:
     def __init__(self, say: Callable[[str], object]) -> None:
         self._say = say
         self._stopping = threading.Event()
@@ -69,16 +69,16 @@ class Show:
             self._live.close()
 
     def _send_history(self, http: httpx.Client, agents: Fleet) -> None:
-        runs, sent = past.past_runs(agents, time.time()), 0
+        runs, sent = history.past_runs(agents, time.time()), 0
         while batch := list(islice(runs, _RUNS_A_REQUEST)):
             if self._stopping.is_set():
                 return
             body = msgspec.json.encode(list(chain.from_iterable(batch)))
             http.post("/v1/events", content=body).raise_for_status()
             sent += len(batch)
-        for route, report in past.pipeline_reports():
+        for route, report in history.pipeline_reports():
             http.post(route, json=report).raise_for_status()
-        self._tell(f"Sent {past.HOURS} hours of history: {sent:,} runs. The fleet is live now.")
+        self._tell(f"Sent {history.HOURS} hours of history: {sent:,} runs. The fleet is live now.")
 
     def _tell(self, *lines: str) -> None:
         self._say(f"{datetime.now(UTC):%H:%M:%S}  " + f"\n{'':10}".join(lines))

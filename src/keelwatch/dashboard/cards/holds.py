@@ -3,8 +3,8 @@
 from keelwatch.control.views import HoldQuery, HoldView, NewHold
 from keelwatch.dashboard import forms
 from keelwatch.dashboard.actions import ById, Done, action
+from keelwatch.dashboard.cards.silences import LENGTHS
 from keelwatch.dashboard.elements import Node, h
-from keelwatch.dashboard.pages.silences import LENGTHS
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import ago, dotted, notice
 
@@ -34,7 +34,7 @@ def _hold(visit: Visit, hold: HoldView) -> Node:
     )
 
 
-def placing(visit: Visit) -> Node:
+def hold_button(visit: Visit) -> Node:
     if not visit.caller.may("operate"):
         return None
     form = forms.action_form(

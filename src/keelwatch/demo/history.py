@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keelwatch.demo import fleet
-from keelwatch.demo.fleet import Call, Fleet, Plan, Release, Thought
+from keelwatch.demo.fleet import Fleet, ModelCall, Plan, Release, ToolCall
 
 HOURS = 12
 BAD_RELEASE_AGE = 70 * 60.0
@@ -65,24 +65,24 @@ def _events(plan: Plan, at: float) -> Iterator[dict[str, Any]]:
         labels=plan.labels,
         input=plan.task,
     )
-    for move in plan.moves:
-        if isinstance(move, Thought):
-            at += move.seconds
-            yield event("model_call", **move.usage(plan.release))
-        elif isinstance(move, Call):
-            at += move.seconds
+    for step in plan.steps:
+        if isinstance(step, ModelCall):
+            at += step.seconds
+            yield event("model_call", **step.usage(plan.release))
+        elif isinstance(step, ToolCall):
+            at += step.seconds
             yield event(
                 "tool_call",
-                tool=move.tool.name,
-                server=move.tool.server,
-                args=move.args,
-                result=move.result,
-                error=move.error,
-                duration_ms=move.seconds * 1000,
+                tool=step.tool.name,
+                server=step.tool.server,
+                args=step.args,
+                result=step.result,
+                error=step.error,
+                duration_ms=step.seconds * 1000,
             )
         else:
             at += 0.01
-            yield event("score", name="self_consistency", value=move.value)
+            yield event("score", name="self_consistency", value=step.value)
     at += 0.01
     yield event(
         "run_finished",

@@ -2,9 +2,9 @@
 
 from keelwatch.dashboard import forms
 from keelwatch.dashboard.actions import ById, Done, action
+from keelwatch.dashboard.cards.run_actions import kill_all_button
+from keelwatch.dashboard.cards.silences import LENGTHS
 from keelwatch.dashboard.elements import Node, h
-from keelwatch.dashboard.pages.silences import LENGTHS
-from keelwatch.dashboard.pages.steering import kill_all_button
 from keelwatch.dashboard.visit import Visit
 from keelwatch.incidents.forms import Assignment, Line, NewIncident, Note
 from keelwatch.incidents.views import IncidentDetail
@@ -54,7 +54,7 @@ def note_form(visit: Visit, incident: IncidentDetail) -> Node:
     return forms.action_form("add_note", text, forms.submit("Add"), id=incident.id)
 
 
-def declaring(visit: Visit) -> Node:
+def new_incident_button(visit: Visit) -> Node:
     if not visit.caller.may("operate"):
         return None
     form = forms.action_form(

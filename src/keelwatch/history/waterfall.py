@@ -16,7 +16,7 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.tables.runs import EventRow, RunRow
 
 
-class TraceQuery(BaseModel):
+class WaterfallQuery(BaseModel):
     run_id: str
     offset: int | None = Field(
         default=None,
@@ -29,7 +29,7 @@ class TraceQuery(BaseModel):
 class Span(BaseModel, from_attributes=True):
     kind: Kind
     name: str = Field(description="The tool, model, score, rule, action, agent or child run.")
-    start_ms: float = Field(default=0, description="From the trace's `began_at`.")
+    start_ms: float = Field(default=0, description="From `began_at`.")
     duration_ms: float | None
     event_key: int | None = Field(description="For `/v1/waterfall/event`.")
     agent: str | None
@@ -45,7 +45,7 @@ class Span(BaseModel, from_attributes=True):
     incident_id: int | None
 
 
-class Trace(BaseModel):
+class Waterfall(BaseModel):
     run: RunDetail
     began_at: Moment = Field(description="The start of the earliest span of this page.")
     length_ms: float
@@ -64,9 +64,13 @@ def stored_events(tx: Transaction, run_key: int) -> list[tuple[int, events.Event
     return [(key, event_format.unpack("", time / 1e6, body)) for time, key, body in rows]
 
 
-def trace_of(
-    tx: Transaction, run_key: int, run: RunDetail, children: Sequence[RunRow], wanted: TraceQuery
-) -> Trace:
+def waterfall_of(
+    tx: Transaction,
+    run_key: int,
+    run: RunDetail,
+    children: Sequence[RunRow],
+    wanted: WaterfallQuery,
+) -> Waterfall:
     spans = rows_of(run, stored_events(tx, run_key), children, tx.now)
     tail = max(0, len(spans) - wanted.limit)
     offset = wanted.offset if wanted.offset is not None else 0 if run.ended_at else tail
@@ -74,7 +78,7 @@ def trace_of(
     # Feedback can come days later, and must not squeeze the run itself into a sliver.
     timed = [span for span in page if span.kind != "feedback"] or page
     began = min((span.began for span in timed), default=run.started_at.timestamp())
-    return Trace(
+    return Waterfall(
         run=run,
         began_at=datetime.fromtimestamp(began, UTC),
         length_ms=(max((span.ended for span in timed), default=began) - began) * 1000,

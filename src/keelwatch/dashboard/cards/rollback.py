@@ -16,7 +16,7 @@ _STATUSES = {
 }
 
 
-def card_for(visit: Visit, plan: RollbackPlan, *, links_to_release: bool = False) -> Element:
+def rollback_card(visit: Visit, plan: RollbackPlan, *, links_to_release: bool = False) -> Element:
     done, after = plan.rollback, plan.aftermath
     told: dict[str, Node] = {}
     if done:

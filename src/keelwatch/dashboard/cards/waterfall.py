@@ -7,7 +7,7 @@ from keelwatch.dashboard import words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import badge, card, dotted, empty, facts, muted, snippet
-from keelwatch.history.trace import Span, Trace
+from keelwatch.history.waterfall import Span, Waterfall
 
 PAGE_SIZE = 200
 
@@ -34,27 +34,28 @@ _PREFIXES = {
 _MOST_TEXT = 140
 
 
-def waterfall(visit: Visit, trace: Trace) -> Element:
-    ticks = (h("span", words.duration(trace.length_ms * part)) for part in (0, 0.5, 1))
+def waterfall_card(visit: Visit, waterfall: Waterfall) -> Element:
+    ticks = (h("span", words.duration(waterfall.length_ms * part)) for part in (0, 0.5, 1))
     ruler = h("li.span.ruler", h("span.step", "Step"), h("span"), h(".track", ticks), h("span"))
     rows = (
-        _row(visit, trace, span, number) for number, span in enumerate(trace.spans, trace.offset)
+        _row(visit, waterfall, span, number)
+        for number, span in enumerate(waterfall.spans, waterfall.offset)
     )
-    repeats = trace.repeated_steps
+    repeats = waterfall.repeated_steps
     return card(
         "Waterfall",
-        h("ol.waterfall", ruler, rows) if trace.spans else empty("Nothing has happened yet"),
-        _pager(visit, trace),
+        h("ol.waterfall", ruler, rows) if waterfall.spans else empty("Nothing has happened yet"),
+        _pager(visit, waterfall),
         tools=badge("major", words.plural(repeats, "repeated step")) if repeats else None,
         about="A step repeats when its tool, arguments and result were all seen together before. "
         "Click a row for its content.",
     )
 
 
-def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
+def _row(visit: Visit, waterfall: Waterfall, span: Span, number: int) -> Element:
     is_open = span.event_key is not None and visit.params.get("event") == str(span.event_key)
     href = _target(visit, span, is_open)
-    is_delegated = span.agent not in (None, trace.run.agent)
+    is_delegated = span.agent not in (None, waterfall.run.agent)
     flags = {
         "repeat": span.repeats_step or span.resembles,
         "delegated": is_delegated and span.kind not in ("agent", "child"),
@@ -76,7 +77,7 @@ def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
         ),
         h("span.step", str(span.step or "")),
         what,
-        h(".track", _bar(span, trace.length_ms)),
+        h(".track", _bar(span, waterfall.length_ms)),
         h("span.took", "" if span.duration_ms is None else words.duration(span.duration_ms)),
         href=href,
         aria_expanded=is_open if span.event_key else None,
@@ -84,7 +85,7 @@ def _row(visit: Visit, trace: Trace, span: Span, number: int) -> Element:
     content = None
     if is_open and span.event_key:
         content = _content(
-            visit.backend.history.event(visit.project, trace.run.run_id, span.event_key)
+            visit.backend.history.event(visit.project, waterfall.run.run_id, span.event_key)
         )
     return h("li", line, content, key=f"e{span.event_key}" if span.event_key else str(number))
 
@@ -135,22 +136,22 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _pager(visit: Visit, trace: Trace) -> Node:
-    if trace.total <= PAGE_SIZE and not trace.offset:
+def _pager(visit: Visit, waterfall: Waterfall) -> Node:
+    if waterfall.total <= PAGE_SIZE and not waterfall.offset:
         return None
-    last, end = max(0, trace.total - PAGE_SIZE), trace.offset + len(trace.spans)
+    last, end = max(0, waterfall.total - PAGE_SIZE), waterfall.offset + len(waterfall.spans)
     moves = {
         "First": 0,
-        "Earlier": max(0, trace.offset - PAGE_SIZE),
+        "Earlier": max(0, waterfall.offset - PAGE_SIZE),
         "Later": min(end, last),
         "Last": last,
     }
     return h(
         "footer.pager",
-        muted(f"{trace.offset + 1:,} to {end:,} of {trace.total:,}"),
+        muted(f"{waterfall.offset + 1:,} to {end:,} of {waterfall.total:,}"),
         (
             h("a.button", text, href=visit.here(offset=to))
             for text, to in moves.items()
-            if to != trace.offset
+            if to != waterfall.offset
         ),
     )

@@ -1,8 +1,8 @@
 """The overview's table of services."""
 
 from keelwatch.dashboard import words
+from keelwatch.dashboard.cards import trends
 from keelwatch.dashboard.elements import Element, Node
-from keelwatch.dashboard.pages import trends
 from keelwatch.dashboard.tables import by_urgency
 from keelwatch.dashboard.tiles import rate_change
 from keelwatch.dashboard.visit import Visit

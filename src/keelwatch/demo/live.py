@@ -11,15 +11,15 @@ from typing import Any
 
 import keelwatch
 from keelwatch.demo import fleet
-from keelwatch.demo.fleet import Call, Consistency, Fleet, Plan, Thought
+from keelwatch.demo.fleet import Consistency, Fleet, ModelCall, Plan, ToolCall
 
 # The web is slow for the first minutes of each half hour.
 _SLOW_WEB_LASTS, _SLOW_WEB_EVERY = 6 * 60, 30 * 60
 # After a rollback, the customers who were let down try again.
 _RUSH_LASTS, _RUSH_FACTOR = 30, 24
-_DOUBT = Consistency(0.31, "Three samples of the answer name three different menus")
+_INCONSISTENT = Consistency(0.31, "Three samples of the answer name three different menus")
 
-_planned: ContextVar[Call] = ContextVar("planned_call")
+_planned: ContextVar[ToolCall] = ContextVar("planned_call")
 
 
 class ToolError(Exception):
@@ -27,7 +27,7 @@ class ToolError(Exception):
 
 
 @dataclass
-class _Series:
+class _Recurring:
     """Runs that start at regular times, in seconds since the fleet went live."""
 
     plan: Callable[[], Plan]
@@ -41,7 +41,7 @@ class LiveFleet:
         self._stopping = stopping
         self._began = time.monotonic()
         self._refund_release = fleet.BAD_REFUND
-        self._refunds = _Series(lambda: agents.plan(self._refund_release), 0, 6)
+        self._refunds = _Recurring(lambda: agents.plan(self._refund_release), 0, 6)
         self._rush_until = 0.0
         self._clients = {
             release: keelwatch.Client(
@@ -77,18 +77,18 @@ class LiveFleet:
         agents = self._agents
         schedule = (
             self._refunds,
-            _Series(lambda: agents.plan(fleet.SUPPORT_RELEASE), 1, 12),
-            _Series(self._research, 0, 15),
-            _Series(agents.loop, 0, 8 * 60),
-            _Series(partial(agents.support, _DOUBT), 2, 5 * 60),
-            _Series(lambda: agents.refund(self._refund_release, 1240), 5, 20 * 60),
+            _Recurring(lambda: agents.plan(fleet.SUPPORT_RELEASE), 1, 12),
+            _Recurring(self._research, 0, 15),
+            _Recurring(agents.loop, 0, 8 * 60),
+            _Recurring(partial(agents.support, _INCONSISTENT), 2, 5 * 60),
+            _Recurring(lambda: agents.refund(self._refund_release, 1240), 5, 20 * 60),
         )
         while not self._stopping.wait(0.1):
-            for series in schedule:
-                if series.due <= self._age:
-                    is_rush = series is self._refunds and self._age < self._rush_until
-                    series.due = self._age + series.every / (_RUSH_FACTOR if is_rush else 1)
-                    self._launch(series.plan())
+            for recurring in schedule:
+                if recurring.due <= self._age:
+                    is_rush = recurring is self._refunds and self._age < self._rush_until
+                    recurring.due = self._age + recurring.every / (_RUSH_FACTOR if is_rush else 1)
+                    self._launch(recurring.plan())
 
     def close(self) -> None:
         for client in self._clients.values():
@@ -112,8 +112,8 @@ class LiveFleet:
         )
         with suppress(keelwatch.RunKilled), opening as run:
             try:
-                for move in plan.moves:
-                    self._make(move, plan, run)
+                for step in plan.steps:
+                    self._take_step(step, plan, run)
             except keelwatch.CallBlocked:
                 run.output = "I could not get this approved, so a colleague will write to you."
                 return
@@ -123,18 +123,20 @@ class LiveFleet:
             if plan.user_verified is not None:
                 run.feedback(user_verified=plan.user_verified)
 
-    def _make(self, move: Thought | Call | Consistency, plan: Plan, run: "keelwatch.Run") -> None:
-        if isinstance(move, Thought):
+    def _take_step(
+        self, step: ModelCall | ToolCall | Consistency, plan: Plan, run: "keelwatch.Run"
+    ) -> None:
+        if isinstance(step, ModelCall):
             run.check()
-            time.sleep(move.seconds)
+            time.sleep(step.seconds)
             run.take_nudges()
-            run.model_call(**move.usage(plan.release))
-        elif isinstance(move, Call):
-            _planned.set(move)
+            run.model_call(**step.usage(plan.release))
+        elif isinstance(step, ToolCall):
+            _planned.set(step)
             with suppress(ToolError):
-                self._tools[plan.release, move.tool](**move.args)
+                self._tools[plan.release, step.tool](**step.args)
         else:
-            run.score("self_consistency", move.value, move.reason)
+            run.score("self_consistency", step.value, step.reason)
 
     @staticmethod
     def _use_tool(**_: Any) -> object:

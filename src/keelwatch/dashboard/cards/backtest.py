@@ -10,7 +10,7 @@ from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import card, clock, dotted, facts, link, muted
 
 
-def trial_card(visit: Visit) -> Element:
+def backtest_card(visit: Visit) -> Element:
     condition = forms.text(
         "condition", placeholder="steps > 20 or cost > $2", required=True, className="code"
     )
