@@ -25,9 +25,3 @@ def read_delta(
     for _, cell in decoded:
         cell.latest = created_at
     return spread(decoded)
-
-
-def merge_deltas(database, project_id):  # type: ignore[no-untyped-def]
-    from keelwatch.metrics.merger import Merger
-
-    return Merger(database).merge(project_id)
