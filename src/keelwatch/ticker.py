@@ -15,7 +15,7 @@ from keelwatch.incidents.upkeep import expire_directives, tend_incidents
 from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
-from keelwatch.metrics import rollups
+from keelwatch.metrics.merger import Merger
 from keelwatch.operations.project_turns import ProjectTurns, with_incidents
 from keelwatch.operations.retention.pruner import Pruner
 from keelwatch.rules.window_judge import CHECK_SECONDS
@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 PRUNE_SECONDS = 5
 # A backlog is worked off for this long in each tick, so that the other duties get their turn.
 _BACKLOG_SECONDS = 1.0
-# Readers add up whatever is not merged yet, so the backlog of a large import is worth more.
-_MERGE_SECONDS = 2.5
+# Readers add up whatever is not merged yet, so that backlog is worked off almost without a break.
+_CATCH_UP_SECONDS = 10.0
 _CPU_SHARE = 0.01
 # Window rules are then still checked every 4 seconds.
 _LONGEST_REST = 3.5
@@ -51,13 +51,14 @@ class Ticker:
         self._recorder = recorder
         self._lifecycle = lifecycle
         self._windows = WindowWatch(database, lifecycle)
+        self._merger = Merger(database)
         self._lease = Lease("tick")
         self._downtime: Downtime | None = None  # None while another node holds the lease.
         self._turns = ProjectTurns(database, config.loaded_at)
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             # A thread for each job, so that one waiting on the network holds up no other.
-            executors={"default": ThreadPoolExecutor(len(duties) + 3)},
+            executors={"default": ThreadPoolExecutor(len(duties) + 4)},
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
 
@@ -66,6 +67,7 @@ class Ticker:
         jobs = [
             (self.tick, TICK_SECONDS),
             (_paced(self.check_windows), CHECK_SECONDS),
+            (self.catch_up_rollups, TICK_SECONDS / 2),
             (self.prune, PRUNE_SECONDS),
             *((_paced(partial(self.do_duties, what)), TICK_SECONDS) for what in self._duties),
         ]
@@ -115,6 +117,11 @@ class Ticker:
             with _duty("remove old data"):
                 self._pruner.prune(0.9 * PRUNE_SECONDS)
 
+    def catch_up_rollups(self) -> None:
+        for project_id in self._turns.busy() if self._downtime else ():
+            with _duty("merge rollups"):
+                _work_off(partial(self._merger.catch_up, project_id), _CATCH_UP_SECONDS)
+
     def check_windows(self) -> None:
         downtime = self._downtime
         if downtime is None:
@@ -123,7 +130,7 @@ class Ticker:
             self._turns.refresh()
         for project_id in self._turns.next_round("check window rules"):
             with _duty("merge rollups"):
-                _work_off(partial(rollups.merge_deltas, self._database, project_id), _MERGE_SECONDS)
+                _work_off(partial(self._merger.merge, project_id))
             with _duty("check window rules"):
                 self._windows.check(project_id, self._config.of(project_id), downtime)
 

@@ -31,7 +31,11 @@ class Api:
             )
         try:
             self.http = httpx.Client(
-                base_url=self.url, headers={"authorization": f"Bearer {token}"}, timeout=timeout
+                base_url=self.url,
+                headers={"authorization": f"Bearer {token}"},
+                timeout=timeout,
+                # Plain HTTP has no use for the certificate authorities, which are slow to load.
+                verify=not self.url.startswith("http://"),
             )
         except httpx.InvalidURL:
             fail(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}", failure_code)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from shutil import get_terminal_size
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -39,16 +40,30 @@ def show(data: Any, text: str, *, as_json: bool = False, output: Path | None = N
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A line for each row, unless that is too wide for the terminal."""
+    from rich.cells import cell_len
+
+    cells = [headings, *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    lines = [[" ".join(cell.splitlines()) for cell in row] for row in cells]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * len(widths) > get_terminal_size().columns:
+        return _folded(headings, cells[1:])
+    padded = (
+        (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        for line in lines
+    )
+    return "\n".join("  ".join(line).rstrip() for line in padded)
+
+
+def _folded(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    grid = Table(box=None, pad_edge=False)
-    for heading in headings:
-        grid.add_column(heading, overflow="fold")
+    grid = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
     for row in rows:
-        grid.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
-    console = Console(color_system=None, width=None if sys.stdout.isatty() else 1000)
+        grid.add_row(*map(Text, row))
+    console = Console(color_system=None)
     with console.capture() as captured:
         console.print(grid)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())

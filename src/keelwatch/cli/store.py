@@ -3,7 +3,7 @@
 import getpass
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -20,21 +20,19 @@ projects = typer.Typer(no_args_is_help=True, help="Add and list projects.")
 
 
 @contextmanager
-def _own_store(*, must_exist: bool = True) -> Iterator["Database"]:
-    from keelwatch.cli.hosting import read_settings, store_errors
+def _own_store(attempt: str = "use", *, must_exist: bool = True) -> Iterator["Database"]:
+    """As it is: a server of an older version may be running on it."""
+    from keelwatch.cli.startup import read_settings, store_errors
     from keelwatch.store.database import Database
-    from keelwatch.store.migrate import migrate
 
     settings = read_settings()
-    with store_errors(settings):
+    with store_errors(settings, attempt):
         if isinstance(settings.store, Path) and not settings.store.exists():
             if must_exist:
                 fail(f"There is no store in {settings.data_dir}. Check KEELWATCH_DATA_DIR.")
             settings.make_data_dir()
-        database = Database(settings.store)
-        migrate(database)
-        yield database
-        database.close()
+        with closing(Database(settings.store)) as database:
+            yield database
 
 
 @app.command()
@@ -44,7 +42,7 @@ def backup(file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
 
     if file.exists() or not file.parent.is_dir():
         fail(f"{file} exists already." if file.exists() else f"There is no folder {file.parent}.")
-    with _own_store() as database, TemporaryDirectory(dir=file.parent) as unfinished:
+    with _own_store("back up") as database, TemporaryDirectory(dir=file.parent) as unfinished:
         back_up(database, Path(unfinished, "backup.db"))
         Path(unfinished, "backup.db").rename(file)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
@@ -57,7 +55,7 @@ def restore(
     """Fill an empty store, SQLite or PostgreSQL, from a backup."""
     from keelwatch.store import copying
 
-    with _own_store(must_exist=False) as database:
+    with _own_store("restore", must_exist=False) as database:
         copying.restore(file, database)
     typer.echo("Restored. Start the server.")
 
@@ -69,17 +67,18 @@ def move(
     ],
 ) -> None:
     """Copy the store into PostgreSQL. Stop the server first. The old store is left as it is."""
+    from keelwatch.settings import POSTGRES_SCHEMES
     from keelwatch.store.copying import copy_rows
     from keelwatch.store.database import Database
     from keelwatch.store.duties import is_anyone_on_duty
 
-    if not to.startswith(("postgresql://", "postgres://")):
+    if not to.startswith(POSTGRES_SCHEMES):
         fail("Write the target like postgresql://user:password@host/keelwatch")
-    with _own_store() as database:
+    with _own_store("move") as database, closing(Database(to)) as target:
         with database.read() as tx:
             if is_anyone_on_duty(tx):
                 fail("A server is using this store. Stop it first, so nothing is left behind.")
-        copy_rows(database, Database(to))
+        copy_rows(database, target)
     typer.echo("Copied. Set KEELWATCH_DATABASE_URL to that address, and start the server.")
 
 
@@ -87,12 +86,14 @@ def move(
 def add_project(name: str) -> None:
     """Create a project, unless it exists, and print a new admin token for it."""
     from keelwatch.access.projects import NAME_PATTERN, Projects
+    from keelwatch.store.migrate import migrate
 
     if not re.fullmatch(NAME_PATTERN, name):
         fail(
             "A project's name is up to 63 lower-case letters, digits, dots, dashes and underscores."
         )
     with _own_store(must_exist=False) as database:
+        migrate(database)
         typer.echo(Projects(database).new_admin_token(name, f"{getpass.getuser()} (command line)"))
 
 

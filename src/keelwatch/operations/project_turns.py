@@ -52,6 +52,10 @@ class ProjectTurns:
             busy = {key: tx.now + _STAYS_BUSY for (key,) in bulk.fetch(tx, _BUSY)}
         self._busy_until = known | busy
 
+    def busy(self) -> list[int]:
+        now = self._database.clock()
+        return [project_id for project_id, until in self._busy_until.items() if now < until]
+
     def next_round(self, job: str) -> list[int]:
         """The busy projects, and then the quiet ones that have waited longest for this job."""
         now, visited_at = self._database.clock(), self._visited_at[job]
