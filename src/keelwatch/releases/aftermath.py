@@ -11,12 +11,14 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.tables.releases import Release
 
 _RUNS_SINCE = 1000
-_RUNS_BEFORE = 200
+# The release's share of the traffic is taken from its last runs, among this many of the service's.
+_OWN_RUNS, _RUNS_BEFORE = 20, 200
+# Recovery is judged on at least and at most this many of the latest runs.
 _LEAST_TO_RECOVER, _MOST_TO_RECOVER = 30, 200
 
 
 def observe(tx: Transaction, release: Release, margin: float) -> Aftermath:
-    own = samples.last_runs(tx, release, _RUNS_BEFORE // 10)
+    own = samples.last_runs(tx, release, _OWN_RUNS)
     last_at = own[-1].started_at if own else 0.0
     since = [run for run in samples.traffic(tx, release, _RUNS_SINCE) if run.started_at > last_at]
     before = samples.traffic(tx, release, _RUNS_BEFORE, last_at)

@@ -1,14 +1,15 @@
-"""The releases of a service: finding them, announcing them, and which one each is judged by."""
+"""The releases of a service: finding and announcing them, and choosing each one's baseline."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
+from typing import Any
 
 from sqlalchemy import func
 from sqlmodel import col, select
 
 from keelwatch.api.errors import NotFoundError
+from keelwatch.metrics.buckets import END_OF_TIME
 from keelwatch.releases import samples
 from keelwatch.releases.evidence import MIN_RUNS
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT
@@ -20,17 +21,19 @@ UNVERSIONED = "unversioned"
 _LIKELY_PRODUCTION = ("production", "prod", DEFAULT_ENVIRONMENT)
 # The release that had most of this many runs before another began is the one that it replaces.
 _RUNS_BEFORE = 100
-# Older releases are still found by name, but are no longer anybody's default baseline.
+# Older releases are still found by name, but are no longer judged in the background.
 _MOST_LOADED = 100
 
 BEGAN_AT = func.coalesce(Release.first_run_at, Release.announced_at, Release.runs_from)
 NEWEST_FIRST = (BEGAN_AT.desc(), col(Release.id).desc())
 
 
-def of_service(tx: Transaction, project_id: int, service: str, **wanted: object) -> list[Release]:
-    """The latest releases with those values in their columns, oldest first."""
+def of_service(
+    tx: Transaction, project_id: int, service: str, *conditions: Any, **wanted: object
+) -> list[Release]:
+    """The latest releases that meet the conditions and have those values, oldest first."""
     query = select(Release).filter_by(project_id=project_id, service=service, **wanted)
-    return list(tx.exec(query.order_by(*NEWEST_FIRST).limit(_MOST_LOADED)))[::-1]
+    return list(tx.exec(query.where(*conditions).order_by(*NEWEST_FIRST).limit(_MOST_LOADED)))[::-1]
 
 
 def main_environment(releases: Iterable[Release]) -> str:
@@ -50,19 +53,19 @@ class Lineage:
     def __init__(self, tx: Transaction, project_id: int, service: str, environment: str) -> None:
         self.tx, self.project_id = tx, project_id
         self.service, self.environment = service, environment
-        self.releases = self._load()
+        self._predecessors: dict[int, Release | None] = {}
 
-    def _load(self, **wanted: object) -> list[Release]:
-        return of_service(
-            self.tx, self.project_id, self.service, environment=self.environment, **wanted
-        )
+    def latest(self, *conditions: Any, **wanted: object) -> list[Release]:
+        """Oldest first."""
+        wanted["environment"] = self.environment
+        return of_service(self.tx, self.project_id, self.service, *conditions, **wanted)
 
     @classmethod
     def around(cls, tx: Transaction, release: Release) -> "Lineage":
         return cls(tx, release.project_id, release.service, release.environment)
 
     @classmethod
-    def runing(
+    def holding(
         cls,
         tx: Transaction,
         project_id: int,
@@ -77,18 +80,16 @@ class Lineage:
         return cls(tx, project_id, service, environment)
 
     def get(self, name: str | None) -> Release | None:
-        loaded = [release for release in self.releases if release.name == name]
-        return next(iter(loaded or self._load(name=name)), None)
+        return next(iter(self.latest(name=name)), None)
 
     def find(self, name: str | None) -> Release:
         """With no name, the newest."""
-        if found := self.get(name) if name else next(reversed(self.releases), None):
-            return found
+        if found := self.latest(name=name) if name else self.latest():
+            return found[-1]
         where = f"{self.service!r} in {self.environment!r}"
-        if not self.releases:
-            raise NotFoundError(f"no release of {where} is known. Check the service's name")
-        latest = ", ".join(release.name for release in self.releases[:-6:-1])
-        raise NotFoundError(f"{where} has no release {name!r}. Its latest are: {latest}")
+        if latest := ", ".join(release.name for release in self.latest()[:-6:-1]):
+            raise NotFoundError(f"{where} has no release {name!r}. Its latest are: {latest}")
+        raise NotFoundError(f"no release of {where} is known. Check the service's name")
 
     def add(self, name: str, version: str, runs_from: float = 0.0) -> Release:
         """Another request may be adding the same one, and then both get that."""
@@ -101,7 +102,6 @@ class Lineage:
             runs_from=runs_from,
         )
         bulk.insert_new(self.tx, Release, [release.model_dump(exclude={"id"})])
-        self.releases = self._load()
         return self.find(name)
 
     def split(self, release: Release, name: str, at: float) -> Release:
@@ -113,24 +113,30 @@ class Lineage:
 
     def current_for(self, version: str) -> Release | None:
         """The release that new runs with that version belong to."""
-        return next(iter(self._load(version=version, runs_until=None)), None)
+        return next(iter(self.latest(version=version, runs_until=None)), None)
 
     def serving(self, until: float = inf, but: Release | None = None) -> Release | None:
         """The release with most of the runs just before that moment."""
-        if not self.releases:
-            return None
-        runs = samples.traffic(self.tx, self.releases[0], _RUNS_BEFORE, until)
-        versions = {run.version or "" for run in runs}
-        others = [r for r in self.releases if r is not but and r.version in versions]
-        counts = Counter(r.name for r in others for run in runs if samples.belongs(run, r))
-        return self.get(counts.most_common(1)[0][0]) if counts else None
+        runs = samples.traffic(self.tx, self, _RUNS_BEFORE, until)
+        others = self.latest(col(Release.version).in_({run.version or "" for run in runs}))
+        counts = {r.id: sum(samples.belongs(run, r) for run in runs) for r in others}
+        others = [r for r in others if r is not but and counts[r.id]]
+        return max(others, key=lambda release: counts[release.id], default=None)
 
-    def replaced_by(self, release: Release) -> Release | None:
+    def predecessor(self, release: Release) -> Release | None:
+        """The release that this one took over from."""
+        if release.id not in self._predecessors:
+            self._predecessors[release.id] = self._find_predecessor(release)
+        return self._predecessors[release.id]
+
+    def _find_predecessor(self, release: Release) -> Release | None:
         began_at = release.first_run_at or inf
-        if len(samples.traffic(self.tx, release, MIN_RUNS, began_at)) == MIN_RUNS:
+        if len(samples.traffic(self.tx, self, MIN_RUNS, began_at)) == MIN_RUNS:
             return self.serving(began_at, but=release)
         # The first releases of a service may start together, in any order. Then names decide.
-        earlier = (other for other in self.releases if self._precedes(other, release))
+        first = samples.first_runs(self.tx, release, MIN_RUNS)
+        began_by = first[-1].started_at + 1 if first else END_OF_TIME
+        earlier = (r for r in self.latest(began_by > BEGAN_AT) if self._precedes(r, release))
         return max(earlier, key=lambda other: _natural(other.name), default=None)
 
     def _precedes(self, other: Release, release: Release) -> bool:
@@ -152,13 +158,14 @@ class Lineage:
         return self.last_good_before(release)
 
     def last_good_before(self, release: Release) -> Release | None:
-        passed, earlier = {release.id}, self.replaced_by(release)
+        passed, earlier = {release.id}, self.predecessor(release)
         while earlier and earlier.id not in passed and self.is_bad(earlier):
             passed.add(earlier.id)
-            earlier = self.replaced_by(earlier)
+            earlier = self.predecessor(earlier)
         return None if earlier is None or earlier.id in passed else earlier
 
     def is_bad(self, release: Release) -> bool:
+        """Whether it regressed or was rolled back."""
         return release.verdict == "regressed" or any(
             rollback.status != "failed" for rollback in rollbacks_of(self.tx, release)
         )
@@ -170,7 +177,7 @@ def rollbacks_of(tx: Transaction, release: Release) -> Sequence[Rollback]:
 
 
 def note_first_run(tx: Transaction, release: Release) -> None:
-    """It never moves later, as it would once old runs are deleted."""
+    """`first_run_at` only moves earlier, so that deleting old runs does not change it."""
     for first in samples.first_runs(tx, release, 1):
         release.first_run_at = min(first.started_at, release.first_run_at or inf)
 

@@ -1,14 +1,13 @@
-"""A verdict with everything that stands beside it."""
+"""A comparison of two releases: the verdict, the figures beside it, and what changed."""
 
 from collections.abc import Iterator, Sequence
 from math import exp, log
-from typing import Any
 
 from keelwatch.metrics import figures
 from keelwatch.metrics.cells import Cell, total
 from keelwatch.releases import evaluations, intervals, samples
 from keelwatch.releases.analysis import Analysis
-from keelwatch.releases.catalog import Lineage, changes
+from keelwatch.releases.catalog import changes
 from keelwatch.releases.intervals import Estimate
 from keelwatch.releases.measures import settled_part
 from keelwatch.releases.odds import Count
@@ -21,7 +20,7 @@ from keelwatch.store.tables.releases import Release
 # Cost, steps, latency and recovery are taken from this many runs of each release at most.
 _DESCRIBED_RUNS = 1000
 _LONGEST_ODDS = log(1e12)
-_BESIDE: tuple[tuple[str, str, Unit], ...] = (
+_DESCRIPTIVE: tuple[tuple[str, str, Unit], ...] = (
     ("recovery_rate", "recovery", "share"),
     ("cost_usd", "cost per run", "usd"),
     ("steps", "steps per run", "count"),
@@ -30,18 +29,15 @@ _BESIDE: tuple[tuple[str, str, Unit], ...] = (
 
 
 def compare(
-    lineage: Lineage, baseline: Release | None, candidate: Release, policy: ReleasePolicy
+    tx: Transaction, baseline: Release | None, candidate: Release, policy: ReleasePolicy
 ) -> Comparison:
-    tx = lineage.tx
     if baseline is None:
-        return undecided(
-            lineage.service,
-            lineage.environment,
-            candidate.name,
-            _why_no_baseline(candidate, policy),
-            policy.margin,
-            evaluations=evaluations.latest_of(tx, candidate),
+        why = _why_no_baseline(candidate, policy)
+        result = undecided(
+            candidate.service, candidate.environment, candidate.name, why, policy.margin
         )
+        result.evaluations = evaluations.latest_of(tx, candidate)
+        return result
     analysis = Analysis.run(tx, baseline, candidate, policy)
     judgement, sample = analysis.judgement, analysis.sample
     safety = min(finding.within for finding in judgement.findings if finding.measure.is_required)
@@ -69,10 +65,9 @@ def compare(
 
 
 def undecided(
-    service: str, environment: str, candidate: str, why: str, margin: float, **more: Any
+    service: str, environment: str, candidate: str, why: str, margin: float
 ) -> Comparison:
     """Undecided, because there is nothing to compare."""
-    blank: dict[str, Any] = {"figures": [], "changes": [], "evaluations": []}
     return Comparison(
         service=service,
         environment=environment,
@@ -89,7 +84,9 @@ def undecided(
         candidate_runs=0,
         unfinished_runs=0,
         wait=None,
-        **blank | more,
+        figures=[],
+        changes=[],
+        evaluations=[],
     )
 
 
@@ -119,7 +116,7 @@ def _figures(tx: Transaction, analysis: Analysis) -> Iterator[Figure]:
         _describe(samples.cells(tx, samples.evenly([r for r in arm if r.outcome], _DESCRIBED_RUNS)))
         for arm in arms
     )
-    for (name, label, unit), before, after in zip(_BESIDE, old, new, strict=True):
+    for (name, label, unit), before, after in zip(_DESCRIPTIVE, old, new, strict=True):
         yield _figure(name, label, unit, before, after, False)
 
 

@@ -1,7 +1,7 @@
-"""Notices releases in the rollups, which costs the write path nothing."""
+"""Discovers releases in the rollups, which costs the write path nothing."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import bindparam
@@ -54,32 +54,44 @@ def is_in_use(version: Version, runs: Cell) -> bool:
     return runs["runs" if version.version else "ended"] > 0
 
 
-def discover_in_service(database: Database, project_id: int, service: str) -> None:
-    """For reads, which must not wait for the next tick."""
+def discover_in_service(
+    database: Database, project_id: int, service: str, *names: str | None
+) -> None:
+    """For requests, which must not wait for the next tick. The versions in `names` come first."""
     with database.read() as tx:
         runs = activity(RollupReader(tx, project_id), "runs", 0, service=service)
-    discover(database, project_id, {v: c[""] for v, c in runs.items() if is_in_use(v, c[""])})
+    in_use = {
+        version: cells[""] for version, cells in runs.items() if is_in_use(version, cells[""])
+    }
+    discover(database, project_id, in_use, names)
 
 
-def discover(database: Database, project_id: int, versions: Mapping[Version, Cell]) -> None:
-    """Make sure that each of these versions has a release that knows of its runs."""
+def discover(
+    database: Database,
+    project_id: int,
+    versions: Mapping[Version, Cell],
+    first: Collection[str | None] = (),
+) -> set[Version]:
+    """Give each of these versions a release. Returns those that were left for a later call."""
     if not versions:
-        return
+        return set()
     services = list({version.service for version in versions})
     with database.read() as tx:
         known = set(map(Version._make, bulk.fetch(tx, _KNOWN, project=project_id, of=services)))
-    busiest: dict[tuple[str, str], list[Version]] = defaultdict(list)
-    for version in sorted(versions.keys() - known, key=lambda one: -versions[one]["runs"]):
-        busiest[version.service, version.environment].append(version)
-    for place, unknown in busiest.items():
+    by_place: dict[tuple[str, str], list[Version]] = defaultdict(list)
+    for version in sorted(
+        versions.keys() - known, key=lambda one: (one.version not in first, -versions[one]["runs"])
+    ):
+        by_place[version.service, version.environment].append(version)
+    for place, unknown in by_place.items():
         with database.read() as tx:
             lineage = Lineage(tx, project_id, *place)
             new = [one.version for one in unknown[:_MOST_AT_ONCE] if _has_runs(lineage, one)]
         if new:
             with database.write() as tx:
-                lineage = Lineage(tx, project_id, *place)
                 for name in sorted(new):
-                    _register(lineage, name)
+                    _register(Lineage(tx, project_id, *place), name)
+    return {version for unknown in by_place.values() for version in unknown[_MOST_AT_ONCE:]}
 
 
 def _has_runs(lineage: Lineage, version: Version) -> bool:
@@ -93,9 +105,8 @@ def _register(lineage: Lineage, version: str) -> None:
     release = lineage.current_for(version) or lineage.add(name, version)
     if release.version != version:
         # It was announced while runs carried no version, and now they do carry it.
-        for other in lineage.releases:
-            if other.version == release.version and other.runs_until == release.runs_from:
-                other.runs_until = release.runs_until
+        for other in lineage.latest(version=release.version, runs_until=release.runs_from):
+            other.runs_until = release.runs_until
         release.version, release.runs_from, release.runs_until = version, 0.0, None
         release.first_run_at = None
     note_first_run(lineage.tx, release)

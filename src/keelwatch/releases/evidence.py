@@ -10,7 +10,8 @@ MIN_RUNS = 10
 # A block closes once it has this many runs of each release.
 _BLOCK = 5
 # How far earlier baseline runs may raise the odds beyond what the same period supports.
-_LENT_BY_HISTORY = log(16)
+_MOST_FROM_HISTORY = log(16)
+# In a block, the baseline weighs at most this many times as much as the candidate.
 _MOST_MATCHED = 1.5
 # The odds at which the baseline itself is taken to have changed.
 _CHANGED = log(20)
@@ -86,7 +87,7 @@ class Evidence:
         same_period = odds.mixed(self._ratios_with(block))
         # Earlier runs count only as far as the baseline is seen to keep their level.
         earlier, matched = self._earlier_and_beside()[0], map(round, self._matched_with(block))
-        supported = same_period - odds.worse(earlier, Count(*matched)) + _LENT_BY_HISTORY
+        supported = same_period - odds.worse(earlier, Count(*matched)) + _MOST_FROM_HISTORY
         pooled = odds.worse(Count.of(self._baseline), self.candidate)
         with_history = min(pooled, max(supported, self._worse_alone()))
         return odds.weighted_mean([(same_period, 0.5), (with_history, 0.5)])

@@ -1,4 +1,4 @@
-"""What follows a regression: the rule's action, and word of whether things got better."""
+"""After a regression: proposes the rollback, and tells the incident if things got better."""
 
 from sqlmodel import col, select
 
@@ -44,12 +44,13 @@ class FollowUp:
             with self._database.write() as tx:
                 release = tx.get_one(Release, release_id, with_for_update=True)
                 self._report(tx, release, seen)
-                if not seen.traffic_moved and (incident := _unanswered(tx, release)):
+                if not seen.traffic_moved and (incident := _incident_without_action(tx, release)):
                     release.incident_id = incident.id
                     if ROLLBACK_RELEASE in incident.actions:
                         self._rollbacks.propose(tx, release, incident)
 
     def _news(self, tx: Transaction, release: Release) -> Aftermath | None:
+        """None where nothing has happened that needs to be written down."""
         moved_at = release.traffic_moved_at
         is_back = moved_at and len(samples.first_runs(tx, release, MIN_RUNS, moved_at)) == MIN_RUNS
         if release.recovered_at and not is_back:
@@ -59,7 +60,7 @@ class FollowUp:
         if seen.traffic_moved:
             return seen if not moved_at or (seen.recovered and not release.recovered_at) else None
         # A straggler or two does not mean that the release is back.
-        return seen if is_back or (not moved_at and _unanswered(tx, release)) else None
+        return seen if is_back or (not moved_at and _incident_without_action(tx, release)) else None
 
     def _report(self, tx: Transaction, release: Release, seen: Aftermath) -> None:
         if seen.traffic_moved:
@@ -76,7 +77,7 @@ class FollowUp:
             self._lifecycle.remark(tx, incident, kind, text)
 
 
-def _unanswered(tx: Transaction, release: Release) -> Incident | None:
-    """The oldest incident that has not had its action yet."""
+def _incident_without_action(tx: Transaction, release: Release) -> Incident | None:
+    """The oldest one."""
     new = (one for one in incidents_of(tx, release) if one.id > (release.incident_id or 0))
     return min(new, key=lambda incident: incident.id, default=None)

@@ -1,8 +1,6 @@
-"""Which incidents are about a release, and which release came last before any other."""
+"""Which incidents are about a release, and the latest release before any incident."""
 
-from math import inf
-
-from sqlmodel import select
+from sqlmodel import col, select
 
 from keelwatch.incidents.hooks import ReleaseChange
 from keelwatch.releases.catalog import Lineage
@@ -12,7 +10,7 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 from keelwatch.store.tables.releases import Release
 
-# Opened for a rollback that went wrong, where no other incident is there to say so.
+# The incident that a failed or unclear rollback opens.
 ROLLBACK_FAILED = "rollback_failed"
 
 
@@ -36,9 +34,9 @@ def incidents_of(tx: Transaction, release: Release) -> list[Incident]:
 
 def latest_change(tx: Transaction, incident: Incident) -> ReleaseChange | None:
     lineage = Lineage(tx, incident.project_id, incident.service, incident.environment)
-    began = [r for r in lineage.releases if (r.first_run_at or inf) <= incident.opened_at]
+    began = lineage.latest(col(Release.first_run_at) <= incident.opened_at)
     release = release_of(tx, incident) or next(reversed(began), None)
-    previous = lineage.replaced_by(release) if release else None
+    previous = lineage.predecessor(release) if release else None
     if release is None or previous is None:
         return None
     return ReleaseChange(

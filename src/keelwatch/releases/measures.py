@@ -13,7 +13,7 @@ from keelwatch.releases.settings import JudgedScore
 
 RATED = ("verified", "rejected")
 # Feedback that is not part of a run's end gets at least this long before it counts as missing.
-_LEAST_PATIENCE = 600.0
+_LEAST_FEEDBACK_WAIT = 600.0
 # An unfinished run is looked past once this many later ones have ended.
 _OVERTAKEN_BY = 10
 
@@ -29,7 +29,7 @@ class Measure:
     # Runs that started later are too young to count against the candidate, or for it.
     counts_against_until: float = inf
     counts_for_until: float = inf
-    # Whether `safe` has to be shown for it. Otherwise it can only condemn.
+    # Whether `safe` has to be shown for it. Otherwise it only counts towards `regressed`.
     is_required: bool = True
 
 
@@ -44,7 +44,7 @@ class FeedbackDelay:
     def of(cls, delays: Iterable[float]) -> "FeedbackDelay":
         ordered = sorted(max(0.0, delay) for delay in delays) or [0.0]
         most, nearly_all = (ordered[len(ordered) * percent // 100] for percent in (90, 99))
-        return cls(most, nearly_all and max(nearly_all, _LEAST_PATIENCE))
+        return cls(most, nearly_all and max(nearly_all, _LEAST_FEEDBACK_WAIT))
 
 
 def completion_measures(
@@ -103,6 +103,7 @@ def score_measure(score: JudgedScore, values: Mapping[int, float]) -> Measure:
 
 
 def _first_younger(sample: Sample, age: float, now: float) -> float:
+    """Just before the start of the candidate's first run that ended less than `age` ago."""
     young = (run for run in sample.candidate if run.ended_at and run.ended_at > now - age)
     return next((run.started_at - 1e-6 for run in young), inf) if age else inf
 

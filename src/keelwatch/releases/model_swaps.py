@@ -20,6 +20,7 @@ _MIN_CALLS = 20
 _GONE = 0.1
 # A model with this share of the calls was in use already, so its rise is a change of workload.
 _ALREADY_USED = 0.2
+# A new model has taken over once it does this share of the work.
 _LEADING = 0.3
 
 

@@ -109,7 +109,7 @@ class Releases:
 
     def compare(self, project_id: int, pair: Pair) -> Comparison:
         policy = self._policy(project_id, pair.service, pair.margin)
-        discover_in_service(self._database, project_id, pair.service)
+        discover_in_service(self._database, project_id, pair.service, pair.candidate, pair.baseline)
         with self._database.read() as tx:
             lineage = Lineage.holding(
                 tx, project_id, pair.service, pair.environment, pair.candidate
@@ -122,7 +122,7 @@ class Releases:
             )
             if baseline is candidate:
                 raise RequestError(f"{candidate.name} cannot be its own baseline")
-            return comparison.compare(lineage, baseline, candidate, policy)
+            return comparison.compare(tx, baseline, candidate, policy)
 
     def gate(self, project_id: int, pair: Pair) -> Comparison:
         """Like `compare`, but a release that has sent nothing yet is undecided."""
@@ -142,7 +142,7 @@ class Releases:
         if announced.baseline is not None:
             caller.require("operate")
         project_id, service, name = caller.project_id, announced.service, announced.release
-        discover_in_service(self._database, project_id, service)
+        discover_in_service(self._database, project_id, service, name, announced.baseline)
         with self._database.write() as tx:
             lineage = Lineage.holding(tx, project_id, service, announced.environment)
             at = min(parse_moment(announced.at, tx.now, "at") or tx.now, tx.now)

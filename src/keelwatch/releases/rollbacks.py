@@ -54,7 +54,7 @@ class Rollbacks:
         self, project_id: int, service: str, release: str | None, environment: str | None = None
     ) -> RollbackPlan:
         """What rolling back would do, or has done. With no release named, for the newest."""
-        discover_in_service(self._database, project_id, service)
+        discover_in_service(self._database, project_id, service, release)
         with self._database.read() as tx:
             lineage = Lineage.holding(tx, project_id, service, environment, release)
             return self._plan(lineage, lineage.find(release))
@@ -68,10 +68,10 @@ class Rollbacks:
             return self._plan(Lineage.around(tx, release), release) if release else None
 
     def request(self, caller: Caller, wanted: RollbackRequest) -> RollbackView:
-        """An operator's word, with or without a verdict. It is sent within a second."""
+        """An operator orders a rollback, with or without a verdict. The next tick sends it."""
         caller.require("operate")
         project_id, service = caller.project_id, wanted.service
-        discover_in_service(self._database, project_id, service)
+        discover_in_service(self._database, project_id, service, wanted.release, wanted.target)
         try:
             with self._database.write() as tx:
                 lineage = Lineage.holding(
@@ -124,6 +124,7 @@ class Rollbacks:
         return [Button("rollback", label, target.name, confirm=question, is_drastic=True)]
 
     def press(self, caller: Caller, incident_id: int, action: str, value: str) -> str:
+        """Somebody pressed that button. `value` is the target that it showed."""
         if (plan := self.plan_for(caller.project_id, incident_id)) is None or not value:
             raise NotFoundError(f"incident {incident_id} is not about a release")
         wanted = RollbackRequest(

@@ -50,7 +50,9 @@ def router(releases: Releases) -> APIRouter:
         """What a rollback would deploy and, after one, whether traffic moved."""
         return rollbacks.plan(caller.project_id, service, release, environment)
 
-    @routes.post("/rollbacks", status_code=202, responses={409: {"description": "It may not be."}})
+    @routes.post(
+        "/rollbacks", status_code=202, responses={409: {"description": "It is not allowed now."}}
+    )
     def roll_back(caller: Operator, wanted: RollbackRequest) -> RollbackView:
         """Confirm a rollback, or order one with no verdict. Its `status` says what became of it."""
         return rollbacks.request(caller, wanted)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import starmap
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 from sqlalchemy import Select, SelectBase, bindparam, func, select
@@ -30,6 +30,7 @@ _AFTERWARDS = 100
 _ROUNDING = 1e-5
 _HASHES = 2**32
 _STARTED = col(RunRow.started_at)
+# A multiplicative hash, which picks a share of runs that is spread evenly and always the same.
 _SCATTERED_KEY = col(RunRow.key) * 2654435761 % _HASHES
 _BY_KEY = col(RunRow.key).in_(bindparam("keys", expanding=True))
 _STATES = select(col(RunRow.key), col(RunRow.state)).where(_BY_KEY)
@@ -43,6 +44,12 @@ _OF_SERVICE = (
     bindparam("since") <= _STARTED,
     bindparam("until") > _STARTED,
 )
+
+
+class Deployment(Protocol):
+    project_id: int
+    service: str
+    environment: str
 
 
 class SampledRun(Struct, gc=False):
@@ -113,9 +120,9 @@ def last_runs(tx: Transaction, release: Release, most: int, until: float = inf) 
     return _runs(_fetch(tx, "last", release, most, 0.0, until))
 
 
-def traffic(tx: Transaction, like: Release, most: int, until: float = inf) -> list[SampledRun]:
-    """The latest runs of that release's service and environment, whichever release they are of."""
-    where = _place(like) | {"since": 0.0, "until": min(until - _ROUNDING, END_OF_TIME)}
+def traffic(tx: Transaction, of: Deployment, most: int, until: float = inf) -> list[SampledRun]:
+    """The latest runs of a service in an environment, whichever release they are of."""
+    where = _place(of) | {"since": 0.0, "until": min(until - _ROUNDING, END_OF_TIME)}
     return _runs(bulk.fetch(tx, _LATEST_OF_SERVICE, most=most, **where))
 
 
@@ -179,12 +186,8 @@ def _query(shape: str, has_version: bool) -> SelectBase:
     return _SHAPES[shape].where(*_OF_SERVICE, is_its_own)
 
 
-def _place(release: Release) -> dict[str, Any]:
-    return {
-        "project": release.project_id,
-        "service": release.service,
-        "environment": release.environment,
-    }
+def _place(of: Deployment) -> dict[str, Any]:
+    return {"project": of.project_id, "service": of.service, "environment": of.environment}
 
 
 def _runs(rows: list[list[Any]]) -> list[SampledRun]:

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field, PlainValidator, WithJsonSchema, field_validator
+from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
 from keelwatch.releases.deployers import AnyDeployer
-from keelwatch.rules.sections import Duration, Section
+from keelwatch.rules.rule import signal_names
+from keelwatch.rules.rulebook import Rulebook, builtin_as_written
+from keelwatch.rules.sections import Duration, Section, lower_keys
 from keelwatch.rules.units import parse_quantity
+from keelwatch.rules.window_signals import RELEASE_REGRESSED
+
+_RULE = "release_regression"
 
 
 def parse_margin(value: Any) -> float:
@@ -70,9 +75,22 @@ class ReleaseSettings(ReleasePolicy):
         }
 
 
-class ReleaseSections(Section):
+class ReleaseSections(Rulebook):
     releases: ReleaseSettings = Field(default_factory=ReleaseSettings)
-    """How releases are judged and rolled back."""
+    """How releases are judged and rolled back. With it, the rule release_regression applies."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _brings_its_rule(cls, data: Any) -> Any:
+        """Otherwise a file with rules of its own would have a rollback that nothing ever starts."""
+        sections = lower_keys(data)
+        rules = sections.get("incidents")
+        if "releases" not in sections or not rules or not isinstance(rules, dict):
+            return data
+        if any(RELEASE_REGRESSED in signal_names(rule) for rule in rules.values()):
+            return data
+        extended = rules | {_RULE: rules.get(_RULE, builtin_as_written()["incidents"][_RULE])}
+        return {key: extended if value is rules else value for key, value in data.items()}
 
 
 PolicyOf: TypeAlias = Callable[[int, str], ReleasePolicy]

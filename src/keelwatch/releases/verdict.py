@@ -12,7 +12,7 @@ from keelwatch.releases.odds import Count
 
 Verdict = Literal["regressed", "safe", "undecided"]
 
-# Odds of 100 would allow false alarms in 1% of trials at most, and come close to that.
+# Odds of 100 would bound false alarms at 1% with nothing to spare.
 REGRESSED_AT = log(200)
 SAFE_AT = log(20)
 # A release that was found to have regressed stays so down to these odds, so that it cannot flap.
@@ -39,7 +39,7 @@ class Judgement:
 
     @property
     def deciding(self) -> Finding:
-        """The measure that condemns the candidate, or that is furthest from clearing it."""
+        """The measure that regressed most clearly, or else the one furthest from `safe`."""
         if self.verdict == "regressed":
             return max(self.findings, key=lambda finding: finding.worse)
         required = (finding for finding in self.findings if finding.measure.is_required)
@@ -47,7 +47,7 @@ class Judgement:
 
 
 def odds_of_harm(evidence: Evidence, margin: float) -> float:
-    """A drop that looks smaller than the margin condemns nobody, however certain it is."""
+    """A drop that looks smaller than the margin is no regression, however certain it is."""
     drop = (evidence.baseline.rate or 0.0) - (evidence.candidate.rate or 0.0)
     return evidence.worse() if drop >= margin else 0.0
 
@@ -75,7 +75,10 @@ def judge(
 def _find(
     measure: Measure, runs: Ordered, settled: Ordered, margin: float, *, is_over: bool
 ) -> Finding:
-    """Unfinished runs count for the candidate when it is accused, and against it when cleared."""
+    """Unfinished runs count as good towards `regressed` (lenient), and bad towards `safe` (strict).
+
+    The counts that are shown to people leave them out.
+    """
     shown = lenient = evidence_on(
         measure, settled, until=measure.counts_against_until, unfinished=True
     )

@@ -1,9 +1,11 @@
-"""Each second: notices releases, and judges those that have new runs."""
+"""Each second: discovers releases, and judges those that have new runs."""
 
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from math import inf
+
+from sqlmodel import col
 
 from keelwatch.metrics import buckets
 from keelwatch.metrics.cells import Cell
@@ -23,9 +25,12 @@ _OLD_COUNTS_EVERY = 60.0
 # Once more runs have nothing to add, a release is still judged for this long.
 _WATCHED_AFTER_SETTLING = 3600.0
 _CPU_SECONDS_PER_CHECK = 0.1
+# Up to this many runs, each failure is judged at once. After that, only once they have grown so.
 _FEW_RUNS, _GROWTH = 300, 1.05
+# Seconds that other news waits: for a release that is being judged, and for one that is not.
 _PAUSE, _IDLE_PAUSE = 10.0, 30.0
-_LONGEST_SWAP_PAUSE = 60.0
+# After this many looks that found no swap of the model, each waits a second longer, up to a limit.
+_PROMPT_SWAP_LOOKS, _LONGEST_SWAP_PAUSE = 30, 60.0
 
 _Place = tuple[str, str]  # service, environment
 
@@ -41,7 +46,7 @@ class _Memory:
     model: str | None = None
     other_calls: float = 0.0
     examine_at: float = 0.0
-    fruitless: int = 0
+    looks_without_swap: int = 0
 
 
 @dataclass
@@ -76,7 +81,8 @@ class ReleaseWatch:
             for version, cells in runs.items()
             if is_in_use(version, cells[""]) and _is_due(project.versions[version], cells[""], now)
         }
-        discover(self._database, project_id, changed)
+        for undiscovered in discover(self._database, project_id, changed):
+            del changed[undiscovered]
         for version in models.keys() & runs.keys():
             if time.thread_time() < deadline:
                 self._follow_models(project_id, version, models[version], now)
@@ -85,7 +91,10 @@ class ReleaseWatch:
         for version in sorted(changed, key=lambda one: project.versions[one].judged_at):
             by_place[version.service, version.environment].append(version)
         for place, versions in by_place.items():
-            outlook = self._judge(project_id, *place)
+            # A new version may replace any release, or be the baseline that one lacked.
+            has_new = any(project.versions[one].judged_at == -inf for one in versions)
+            only = None if has_new else {one.version for one in versions}
+            outlook = self._judge(project_id, *place, only)
             for version in versions:
                 memory = project.versions[version]
                 memory.runs, memory.judged_at = changed[version], now
@@ -117,34 +126,34 @@ class ReleaseWatch:
             self._projects[project_id].versions[version] = _Memory(model=swap.model)
             return
         # An agent that always uses several models is looked at less and less often.
-        memory.fruitless += model is not None
-        memory.examine_at = now + min(_LONGEST_SWAP_PAUSE, max(0, memory.fruitless - 30))
+        memory.looks_without_swap += model is not None
+        pause = max(0, memory.looks_without_swap - _PROMPT_SWAP_LOOKS)
+        memory.examine_at = now + min(_LONGEST_SWAP_PAUSE, pause)
         memory.model, memory.other_calls = model, _calls_of_others(models, model)
 
-    def _judge(self, project_id: int, service: str, environment: str) -> tuple[bool, bool]:
-        """Whether any release is still being judged, and whether time alone can change that."""
+    def _judge(
+        self, project_id: int, service: str, environment: str, versions: set[str] | None
+    ) -> tuple[bool, bool]:
+        """Judge the releases that new runs of these versions bear on, or with None all of them.
+
+        Returns whether any is still being judged, and whether time alone can change a verdict.
+        """
         policy = self._policy_of(project_id, service)
         with self._database.read() as tx:
-            tx.autoflush = (
-                False  # Verdicts are noted on the rows, so that later ones build on them.
-            )
+            # Verdicts are noted on the rows, for later ones to build on, and written afterwards.
+            tx.autoflush = False
             lineage = Lineage(tx, project_id, service, environment)
-            before = {release.id: release.model_dump() for release in lineage.releases}
-            analyses = [
-                analysis
-                for release in lineage.releases
-                if _is_open(release, tx.now) and (analysis := _analyse(lineage, release, policy))
-            ]
-            updates = {
-                release.id: changes
-                for release in lineage.releases
-                if (changes := _differences(before[release.id], release))
-            }
+            releases = lineage.latest()
+            changed = {r.name for r in releases if versions is None or r.version in versions}
+            due = [r for r in releases if _is_open(r, tx.now) and changed & {r.name, r.baseline}]
+            before = {release.id: release.model_dump() for release in due}
+            analyses = [found for release in due if (found := _analyse(lineage, release, policy))]
+            updates = {r.id: changes for r in due if (changes := _differences(before[r.id], r))}
         if updates:
             with self._database.write() as tx:
                 for release_id, changes in updates.items():
                     tx.get_one(Release, release_id).sqlmodel_update(changes)
-        return bool(analyses), any(policy.score or h.awaits_feedback for h in analyses)
+        return bool(analyses), any(policy.score or one.awaits_feedback for one in analyses)
 
 
 def _calls_of_others(models: dict[str, Cell], main: str | None) -> float:
@@ -184,9 +193,9 @@ def _analyse(lineage: Lineage, release: Release, policy: ReleasePolicy) -> Analy
 
 
 def _superseded_at(lineage: Lineage, release: Release) -> float:
-    """Once a release is the yardstick of a newer one, what hits them both is not its fault."""
-    later = (r for r in lineage.releases if (r.first_run_at or 0.0) > release.began_at)
-    return next((r.began_at for r in later if lineage.replaced_by(r) is release), inf)
+    """Once a release is the baseline of a newer one, what hits them both is not its fault."""
+    later = lineage.latest(col(Release.first_run_at) > release.began_at)
+    return next((r.began_at for r in later if lineage.predecessor(r) is release), inf)
 
 
 def _note(tx: Transaction, release: Release, analysis: Analysis, *, is_superseded: bool) -> None:

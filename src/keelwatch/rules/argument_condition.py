@@ -1,7 +1,7 @@
 """Conditions on a tool call's arguments, in the grammar of rules."""
 
 import operator
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -10,7 +10,7 @@ from math import isfinite
 from os import PathLike, fspath
 from typing import Any
 
-from keelwatch.rules.condition import InvalidConditionError
+from keelwatch.rules.condition import ARITHMETIC, COMPARISONS, InvalidConditionError
 from keelwatch.rules.spelling import suggest
 from keelwatch.rules.syntax import Binary, ConditionError, Constant, Node, Signal, Unary, parse
 
@@ -19,16 +19,7 @@ _USAGE = {
     "length": "length(recipients)",
     "matches": 'matches(to, "*@example.com")',
 }
-_ON_NUMBERS: dict[str, Callable[[float, float], float | bool]] = dict(
-    zip(
-        ("+", "-", "*", "/", "<", "<=", ">", ">="),
-        (
-            getattr(operator, name)
-            for name in ("add", "sub", "mul", "truediv", "lt", "le", "gt", "ge")
-        ),
-        strict=True,
-    )
-)
+_ON_NUMBERS = COMPARISONS | ARITHMETIC | {"/": operator.truediv}
 
 
 class UndecidableError(Exception):
@@ -46,7 +37,7 @@ class ArgumentCondition:
             root = parse(text)
             _check(root)
             if isinstance(root, Constant) or (
-                isinstance(root, Binary) and root.operator in ("+", "-", "*", "/")
+                isinstance(root, Binary) and root.operator in ARITHMETIC
             ):
                 raise ConditionError("this is not a comparison. Write it like: amount > $500")
         except ConditionError as problem:
@@ -79,10 +70,8 @@ def _check(node: Node) -> None:
         if node.name not in _USAGE:
             fix = suggest(node.name, _USAGE)
             raise ConditionError(f"unknown function {node.name!r}. {fix}", node.offset)
-        ends_in_text = isinstance(node.argument, str)
-        if len(node.args) != 1 + (node.name == "matches") or ends_in_text == (
-            node.name == "length"
-        ):
+        count, ends_in_text = 2 if node.name == "matches" else 1, node.name != "length"
+        if len(node.args) != count or isinstance(node.argument, str) != ends_in_text:
             raise ConditionError(f"write it like {_USAGE[node.name]}", node.offset)
         _check(node.args[0])
 

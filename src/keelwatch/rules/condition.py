@@ -19,7 +19,7 @@ def _divide(dividend: float, divisor: float) -> float | None:
     return dividend / divisor if divisor else None
 
 
-_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -119,9 +119,9 @@ def _compile(node: Node, reader_of: Callable[[Signal], Reader]) -> Reader:
     left, right = _compile(node.left, reader_of), _compile(node.right, reader_of)
     if node.operator in ("and", "or"):
         return _connective(left, right, decisive=node.operator == "or")
-    if node.operator in _ARITHMETIC:
-        return _strict(left, right, _without_float_noise(_ARITHMETIC[node.operator]))
-    return _strict(left, right, COMPARISONS[node.operator])
+    if node.operator in ARITHMETIC:
+        return _unknown_if_either_is(left, right, _without_float_noise(ARITHMETIC[node.operator]))
+    return _unknown_if_either_is(left, right, COMPARISONS[node.operator])
 
 
 def _without_float_noise(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -144,7 +144,9 @@ def _connective(left: Reader, right: Reader, *, decisive: bool) -> Reader:
     return read
 
 
-def _strict(left: Reader, right: Reader, combine: Callable[[Any, Any], Any]) -> Reader:
+def _unknown_if_either_is(
+    left: Reader, right: Reader, combine: Callable[[Any, Any], Any]
+) -> Reader:
     def read(subject: Any, now: float) -> Any:
         first = left(subject, now)
         if first is None:

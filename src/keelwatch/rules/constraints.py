@@ -1,12 +1,10 @@
 """What an agent may do, as it is written under `constraints:`. The SDK checks it before a call."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
     PlainValidator,
-    PrivateAttr,
     WithJsonSchema,
     field_validator,
     model_validator,
@@ -14,8 +12,7 @@ from pydantic import (
 
 from keelwatch.rules.argument_condition import ArgumentCondition
 from keelwatch.rules.rule import Match
-from keelwatch.rules.rulebook import Name
-from keelwatch.rules.sections import OneOrMore, Section, Severity
+from keelwatch.rules.sections import OneOrMore, Section, Severity, lower_keys
 
 
 def _condition(value: Any) -> ArgumentCondition:
@@ -56,13 +53,13 @@ class Constraint(Section):
     """Advice for the model when a call is blocked."""
     severity: Severity = "major"
 
-    @model_validator(mode="wrap")
+    @model_validator(mode="before")
     @classmethod
-    def _has_no_blank_allow_list(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+    def _has_no_blank_allow_list(cls, data: Any) -> Any:
         """Other empty keys are left out, which for this one would allow everything."""
-        if isinstance(data, dict) and any(k.lower() == "allow" and data[k] is None for k in data):
+        if lower_keys(data).get("allow", ()) is None:
             raise ValueError("'allow' is empty. List the tools, or write [] to allow none")
-        return validate(data)
+        return data
 
     @field_validator("match")
     @classmethod
@@ -82,19 +79,3 @@ class Constraint(Section):
                 "or needs_approval"
             )
         return self
-
-
-class ConstraintSettings(Section):
-    constraints: dict[Name, Constraint] = Field(default_factory=dict)
-    """What agents that use the SDK may do, by name. A call must pass all of them."""
-
-    _constraints_as_written: dict[str, Any] = PrivateAttr(default_factory=dict)
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _keeps_their_text(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
-        settings = validate(data)
-        for key, value in data.items() if isinstance(data, dict) else ():
-            if key.lower() == "constraints":
-                settings._constraints_as_written = value or {}
-        return settings

@@ -13,7 +13,7 @@ from pydantic import Field, PlainValidator, ValidationInfo, WithJsonSchema, fiel
 from keelwatch.rules.actions import ACTIONS, ESCALATE, ROLLBACK_RELEASE, Action, parse_actions
 from keelwatch.rules.checker import measured
 from keelwatch.rules.condition import Condition, InvalidConditionError
-from keelwatch.rules.sections import AnyCase, Duration, OneOrMore, Section, Severity
+from keelwatch.rules.sections import AnyCase, Duration, OneOrMore, Section, Severity, lower_keys
 from keelwatch.rules.spelling import suggest
 from keelwatch.rules.syntax import ConditionError
 from keelwatch.rules.units import format_duration, parse_duration
@@ -26,7 +26,8 @@ RUN_INCIDENT_QUIET_PERIOD = 15 * 60.0
 WINDOW_INCIDENT_NO_DATA_PERIOD = 3600.0
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_PLAIN_PLACEHOLDERS = ("service", "environment", "tool", "release", "value")
+_PLACEHOLDER_NAMES = ("service", "environment", "tool", "release", "value")
+_WORD_OUTSIDE_QUOTES = re.compile(r""""[^"]*"|'[^']*'|(\w+)""")
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,8 @@ def _condition(value: Any, info: ValidationInfo) -> Condition:
     if not isinstance(value, str):
         raise ValueError('a condition is one piece of text, such as "steps > 20"')
     condition = Condition.parse(value)
-    document = info.context or {}
-    rates = next(
-        (v for k, v in document.items() if k.lower() == "rates" and isinstance(v, dict)), {}
-    )
+    rates = lower_keys(info.context).get("rates")
+    rates = rates if isinstance(rates, dict) else {}
     problems = [
         ConditionError(f"no rate is named {name!r}. {suggest(name, rates)}", signal.offset)
         for signal in map(measured, condition.signals)
@@ -70,6 +69,12 @@ def _condition(value: Any, info: ValidationInfo) -> Condition:
     if problems:
         raise InvalidConditionError(problems)
     return condition
+
+
+def signal_names(written: Any) -> set[str]:
+    """The words in the condition of a rule that is not validated yet, outside its quotes."""
+    condition = str(lower_keys(written).get("condition", ""))
+    return set(_WORD_OUTSIDE_QUOTES.findall(condition.lower()))
 
 
 def _actions(value: Any) -> tuple[Action, ...]:
@@ -225,9 +230,9 @@ class Rule(Section):
     @classmethod
     def _has_known_placeholders(cls, summary: str) -> str:
         for name in PLACEHOLDER.findall(summary):
-            if name not in _PLAIN_PLACEHOLDERS:
+            if name not in _PLACEHOLDER_NAMES:
                 raise ValueError(
-                    f"unknown placeholder {{{name}}}. {suggest(name, _PLAIN_PLACEHOLDERS)}"
+                    f"unknown placeholder {{{name}}}. {suggest(name, _PLACEHOLDER_NAMES)}"
                 )
         return summary
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_
 from keelwatch.rules import yaml_file
 from keelwatch.rules.condition import Condition
 from keelwatch.rules.rule import ConditionText, Match, Rule
-from keelwatch.rules.sections import Duration, Section
+from keelwatch.rules.sections import Duration, Section, lower_keys
 from keelwatch.runs.prices import Price, Prices
 from keelwatch.runs.silence import SilenceLimits
 from keelwatch.runs.tool_policy import Polling, ToolPolicy
@@ -76,12 +76,8 @@ class ModelPrice(Section):
     """Default: as input."""
 
 
-def _default_rules() -> dict[str, Rule]:
-    return dict(builtin_rules())
-
-
 class Rulebook(Section):
-    incidents: dict[Name, Rule] = Field(default_factory=_default_rules)
+    incidents: dict[Name, Rule] = Field(default_factory=lambda: dict(builtin_rules()))
     """The rules, by name. Without this section the built-in rules apply."""
     rates: dict[Name, Rate] = Field(default_factory=dict)
     polling: tuple[PollingExemption, ...] = ()
@@ -98,13 +94,12 @@ class Rulebook(Section):
     def _keeps_what_was_written(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         rulebook = validate(data)
         if isinstance(data, dict):
-            given = {key.lower(): value for key, value in data.items()}
-            rulebook._written = {key: given[key] for key in Rulebook.model_fields if key in given}
+            rulebook._written = lower_keys(data)
         return rulebook
 
     def as_written(self) -> dict[str, Any]:
         """The rule sections alone, as plain values that `yaml_file.from_document` reads back."""
-        return self._written
+        return {key: self._written[key] for key in Rulebook.model_fields if key in self._written}
 
     @field_validator("incidents", mode="before")
     @classmethod

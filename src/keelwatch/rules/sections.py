@@ -1,7 +1,7 @@
 """Building blocks for the models of configuration files."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -18,7 +18,6 @@ from keelwatch.rules.spelling import suggest
 from keelwatch.rules.units import parse_duration
 
 MAX_DURATION = 366 * 86400
-Value = TypeVar("Value")
 
 SeverityName = Literal["info", "warning", "major", "critical"]
 SEVERITIES: tuple[SeverityName, ...] = get_args(SeverityName)
@@ -26,6 +25,11 @@ SEVERITIES: tuple[SeverityName, ...] = get_args(SeverityName)
 
 def is_at_least(severity: str, threshold: str) -> bool:
     return SEVERITIES.index(severity) >= SEVERITIES.index(threshold)
+
+
+def lower_keys(written: Any) -> dict[str, Any]:
+    """For looking into a section before it is validated. Empty if it is not a mapping."""
+    return {key.lower(): v for key, v in written.items()} if isinstance(written, dict) else {}
 
 
 def _lower(value: Any) -> Any:
@@ -82,6 +86,7 @@ class Section(BaseModel):
             elif key.lower() not in known:
                 meant.append(suggest(key.lower(), known))
                 errors.append(_key_error(key, f"unknown key {key!r}. {meant[-1]}"))
+            # A blank `incidents` is kept, to be refused: it could mean no rules or the built-in.
             elif value is not None or key.lower() == "incidents":
                 given[key.lower()] = value
         try:

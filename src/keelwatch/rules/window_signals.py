@@ -6,15 +6,14 @@ from typing import Literal
 from keelwatch.rules.run_signals import Need
 from keelwatch.rules.units import Kind
 
+Source = Literal["runs", "tool", "model", "score", "events"]
+
 PERCENTILES = (50, 90, 95, 99)
 # Checked for each release, as tool signals are for each tool.
 RELEASE_REGRESSED = "release_regressed"
 
 # These take another signal, and read it over an earlier period.
-LOOKBACKS = {
-    "earlier": "The signal over the window before this one, or over this window that long ago",
-    "baseline": "The signal over that length of time (default: 1d) before this window",
-}
+LOOKBACKS = ("earlier", "baseline")
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class WindowSignal:
     kind: Kind
     meaning: str
     # What it is computed from. Tool signals are checked for each tool.
-    source: Literal["runs", "tool", "model", "score", "events"]
+    source: Source
     argument: Kind | None = None
     needs: Need | None = None
     # A total is true of any number of samples; a rate or a percentile needs `min_samples`.
@@ -81,13 +80,13 @@ WINDOW_SIGNALS: dict[str, WindowSignal] = {
         Kind.DURATION, "Time since the service's last event", "events", is_total=True
     ),
 }
-for _percentile in PERCENTILES:
-    WINDOW_SIGNALS[f"tool_latency_p{_percentile}"] = WindowSignal(
-        Kind.DURATION, "A percentile of the tool's call durations", "tool"
-    )
-    WINDOW_SIGNALS[f"model_latency_p{_percentile}"] = WindowSignal(
-        Kind.DURATION, "A percentile of model call durations", "model"
-    )
-    WINDOW_SIGNALS[f"run_latency_p{_percentile}"] = WindowSignal(
-        Kind.DURATION, "A percentile of the durations of ended runs", "runs"
-    )
+_LATENCIES: tuple[tuple[str, str, Source], ...] = (
+    ("tool", "the tool's call durations", "tool"),
+    ("model", "model call durations", "model"),
+    ("run", "the durations of ended runs", "runs"),
+)
+WINDOW_SIGNALS |= {
+    f"{what}_latency_p{percent}": WindowSignal(Kind.DURATION, f"A percentile of {of}", source)
+    for percent in PERCENTILES
+    for what, of, source in _LATENCIES
+}

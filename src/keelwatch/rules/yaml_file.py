@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
+from yaml.composer import Composer
+from yaml.cyaml import CParser
+from yaml.resolver import Resolver
 
 from keelwatch.rules.condition import InvalidConditionError
 from keelwatch.rules.spelling import suggest
@@ -18,6 +21,7 @@ from keelwatch.rules.spelling import suggest
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_VALUES = 200_000
 MAX_DEPTH = 64
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 Model = TypeVar("Model", bound=BaseModel)
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -38,6 +42,15 @@ class FileError(ValueError):
         super().__init__(
             "\n".join(f"{name}:{p.line}:{p.column}: {p.message}" for p in self.problems)
         )
+
+
+class _Loader(Composer, CParser, Resolver):
+    """libyaml parses, for speed. Python composes, because in C deep nesting would be a crash."""
+
+    def __init__(self, text: str) -> None:
+        CParser.__init__(self, text)
+        Composer.__init__(self)
+        Resolver.__init__(self)
 
 
 def read_text(path: Path) -> str:
@@ -71,16 +84,14 @@ def load(
     """
     reader = _Reader(variables, as_data)
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        root = _Loader(text).get_single_node()
         if isinstance(root, yaml.MappingNode):
             root.value = [pair for pair in root.value if str(pair[0].value).lower() not in without]
         document = (reader.read(root) if root else None) or {}
     except yaml.YAMLError as error:
         raise FileError(name, [_syntax_problem(error, text)]) from None
     except RecursionError:
-        raise FileError(
-            name, [Problem(1, 1, f"nested more than {MAX_DEPTH} levels deep")]
-        ) from None
+        raise FileError(name, [Problem(1, 1, _TOO_DEEP)]) from None
     return _validate(document, model, name, root, reader.problems)
 
 
@@ -170,11 +181,13 @@ def _at(node: yaml.Node | None, message: str, offset: int | None = None) -> Prob
 
 def _syntax_problem(error: yaml.YAMLError, text: str) -> Problem:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
-        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        line = text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
         return Problem(line, 1, "a control character is not allowed here. Save the file as UTF-8")
     mark, problem = error.problem_mark, str(error.problem)
-    if "'\\t'" in problem:
+    if text.startswith("\t", mark.index):
         problem = "a tab is not allowed here. Indent with spaces"
+    elif "nesting depth" in problem:
+        problem = _TOO_DEEP
     elif error.context_mark and "quoted scalar" in str(error.context):
         mark, problem = error.context_mark, f"{problem} in this quoted text. Check its quotes"
     elif "aliases included" not in problem:

@@ -51,7 +51,7 @@ class Release(Table, table=True):
     regressed_at: float | None = moment(default=None)
     traffic_moved_at: float | None = moment(default=None)
     recovered_at: float | None = moment(default=None)
-    # The latest incident that was told what can be done about it.
+    # The latest incident for which a rollback was proposed, if its rule asked for one.
     incident_id: int | None = incident_key(default=None, ondelete="SET NULL")
 
     @property
