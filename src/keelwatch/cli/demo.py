@@ -35,9 +35,9 @@ def demo(host: Host = "127.0.0.1", port: Port = 4318) -> None:
     """Serve a simulated fleet from a temporary store, to look around."""
     from keelwatch.cli import hosting
     from keelwatch.cli.greeting import sign_in_link
-    from keelwatch.config import Settings
     from keelwatch.demo.driver import Driver, configuration
     from keelwatch.demo.receiver import Receiver
+    from keelwatch.settings import Settings
 
     listener = hosting.listen(host, port)
     address = hosting.address_of(listener)
