@@ -22,14 +22,12 @@ from keelwatch.api.links import Links
 from keelwatch.authoring import routes as rule_routes
 from keelwatch.authoring.backtests import Backtests
 from keelwatch.authoring.status import RuleStates
-from keelwatch.config import Settings
 from keelwatch.control import routes as control_routes
 from keelwatch.control.service import Control
 from keelwatch.dashboard.mount import mount_board
 from keelwatch.dashboard.sign_in import signed_in
 from keelwatch.history import routes as history_routes
 from keelwatch.history.runs import History
-from keelwatch.incidents.evidence.forgetting import forget_runs
 from keelwatch.ingest import routes as ingest_routes
 from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.ingest.intake import Intake
@@ -41,14 +39,15 @@ from keelwatch.metrics.summary import Metrics
 from keelwatch.oncall.service import OnCall
 from keelwatch.operations import routes as operation_routes
 from keelwatch.operations.audit_log import AuditLog
-from keelwatch.operations.erasure import Eraser
+from keelwatch.operations.erasure.eraser import Eraser
 from keelwatch.operations.prometheus import Exposition
-from keelwatch.operations.retention import Pruner
+from keelwatch.operations.retention.pruner import Pruner
 from keelwatch.releases import flagger
 from keelwatch.releases import routes as release_routes
-from keelwatch.releases.desk import Releases
 from keelwatch.releases.incident_links import latest_change
+from keelwatch.releases.releases import Releases
 from keelwatch.rules.rulebook import builtin_as_written
+from keelwatch.settings import Settings
 from keelwatch.store.database import Clock, Database, StoreUnavailableError
 from keelwatch.store.event_rows import check_encryption_keys
 from keelwatch.store.migrate import migrate
@@ -102,12 +101,7 @@ class Server:
         self.coverage = Coverage(database, self.config.of)
         self.backtests = Backtests(database, self.config.of)
         self.audit_log = AuditLog(database)
-        self.eraser = Eraser(
-            database,
-            [
-                forget_runs,
-            ],
-        )
+        self.eraser = Eraser(database)
         self.exposition = Exposition(database, self.metrics, self.intake.meter, self.config.problem)
         self.single_sign_on = SingleSignOn(
             database,
@@ -178,6 +172,7 @@ class Server:
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         if self._background:
             self.sender.start()
+            await self.intake.warm_up()
             await asyncio.to_thread(self.ticker.start)
         try:
             yield

@@ -6,8 +6,8 @@ import time
 import uvicorn
 
 from keelwatch.cli.hosting import address_of, listen
-from keelwatch.config import Settings
 from keelwatch.server import Server
+from keelwatch.settings import Settings
 from tests.support.client import ADMIN_TOKEN, Client
 
 START = 1_893_499_200.0  # 2030-01-01 12:00 UTC

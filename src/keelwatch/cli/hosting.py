@@ -5,29 +5,23 @@ import errno
 import gc
 import signal
 import socket
-import sqlite3
 import ssl
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
-from pydantic import ValidationError
-from sqlalchemy.exc import DatabaseError
 
 from keelwatch.cli import logs
 from keelwatch.cli.output import fail
-from keelwatch.config import Settings
+from keelwatch.cli.startup import read_settings as read_settings
+from keelwatch.cli.startup import store_errors
 from keelwatch.rules.yaml_file import FileError
 from keelwatch.server import Server
-from keelwatch.store.copying import CopyError
-from keelwatch.store.database import StoreUnavailableError
-from keelwatch.store.encryption import BadKeyError
-from keelwatch.store.engines import MissingDriverError
-from keelwatch.store.migrate import UnknownSchemaError
+from keelwatch.settings import Settings
 
 
 class Tls(NamedTuple):
@@ -41,14 +35,6 @@ class Tls(NamedTuple):
         except OSError as error:
             fail(f"Cannot use {certificate} as a PEM chain with its key: {error.strerror}")
         return cls(certificate, key)
-
-
-def read_settings() -> Settings:
-    try:
-        return Settings()
-    except ValidationError as error:
-        problems = (f"KEELWATCH_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
-        fail("\n".join(problems).replace("Value error, ", ""))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -73,27 +59,12 @@ def address_of(listener: socket.socket, tls: Tls | None = None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-@contextmanager
-def store_errors(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except (FileError, BadKeyError, CopyError, MissingDriverError) as error:
-        fail(str(error))
-    except (
-        OSError,
-        sqlite3.Error,
-        StoreUnavailableError,
-        UnknownSchemaError,
-        DatabaseError,
-    ) as error:
-        cause = error.orig if isinstance(error, DatabaseError) else error
-        where = "at KEELWATCH_DATABASE_URL" if settings.database_url else f"in {settings.data_dir}"
-        fail(f"Cannot use the store {where}: {cause}")
-
-
 def build(settings: Settings, config_file: Path | None, address: str) -> Server:
-    with store_errors(settings):
-        return Server(settings, config_file, address)
+    try:
+        with store_errors(settings):
+            return Server(settings, config_file, address)
+    except FileError as error:
+        fail(str(error))
 
 
 def on_hangup(react: Callable[[], object]) -> None:

@@ -23,11 +23,6 @@ _MOST_PROBLEMS_SHOWN = 100
 _TRIES_WHEN_BUSY = 60
 
 
-def add_to(app: typer.Typer) -> None:
-    app.command("import")(import_files)
-    app.command()(export)
-
-
 def import_files(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
     service: Annotated[str | None, typer.Option(help="For events that name none.")] = None,

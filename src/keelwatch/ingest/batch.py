@@ -3,7 +3,6 @@
 Large bodies are prepared in a worker process, so this module imports no database code.
 """
 
-import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -144,18 +143,6 @@ def seal(batches: Sequence[Batch]) -> None:
 
 def is_end_of_trace(event: Event) -> bool:
     return type(event) is RunFinished and event.scope == "trace"
-
-
-def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
-    """For a worker process: MessagePack crosses several times faster than a pickle would."""
-    gc.disable()  # Nearly all that is made here lives until the end, and then goes by itself.
-    try:
-        return msgspec.msgpack.encode(prepare(decode(body), how))
-    finally:
-        gc.enable()
-
-
-unpack_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
 def _admit(event: Event, how: Preparation, index: int) -> Admitted:

@@ -1,22 +1,12 @@
 """The way in for every wire format: read a body, prepare its events, and share a commit."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from starlette.requests import Request
 
-from keelwatch.ingest.batch import (
-    ARRIVAL_STEP,
-    Batch,
-    Decoder,
-    Inlet,
-    Preparation,
-    admit,
-    unpack_batch,
-)
+from keelwatch.ingest.batch import ARRIVAL_STEP, Batch, Decoder, Inlet, Preparation, admit
 from keelwatch.ingest.body import Budget
 from keelwatch.ingest.committer import Committer
 from keelwatch.ingest.ledger import Engine
@@ -25,12 +15,11 @@ from keelwatch.ingest.meter import Meter
 from keelwatch.ingest.privacy import Privacy
 from keelwatch.ingest.recorder import Receipt, Recorder
 from keelwatch.ingest.settings import IntakeSections
-from keelwatch.ingest.worker import prepare_in_worker
+from keelwatch.ingest.worker_pool import WorkerPool
 from keelwatch.store.database import Clock, StoreUnavailableError
 
-# Larger bodies are prepared in worker processes, beside the writer instead of under its GIL.
+# Larger bodies go to a worker process.
 _INLINE_BYTES = 64 * 2**10
-_WORKERS = min(4, max(2, (os.cpu_count() or 1) - 1))
 
 
 class Intake:
@@ -47,7 +36,7 @@ class Intake:
         self._engine_of = engine_of
         self._settings_of = settings_of
         self._next_stamp = 0.0
-        self._workers = CapacityLimiter(_WORKERS)
+        self._workers = WorkerPool()
         self._allowances: dict[int, Allowance] = defaultdict(Allowance)
         self._committer = Committer(recorder)
 
@@ -69,7 +58,11 @@ class Intake:
         )
         return receipt
 
+    async def warm_up(self) -> None:
+        await self._workers.start()
+
     async def close(self) -> None:
+        await self._workers.close()
         await self._committer.close()
 
     async def _receive(self, request: Request, decode: Decoder, inlet: Inlet) -> Receipt:
@@ -98,12 +91,6 @@ class Intake:
         if len(body) <= _INLINE_BYTES:
             batch = admit(decode(body), how)
         else:
-            try:
-                packed = await to_process.run_sync(
-                    prepare_in_worker, decode, body, how, limiter=self._workers
-                )
-            except BrokenWorkerProcess as error:
-                raise StoreUnavailableError("a worker process stopped") from error
-            batch = unpack_batch(packed)
+            batch = await self._workers.prepare(decode, body, how)
         self._next_stamp = now + (len(batch.events) + len(batch.rejected)) * ARRIVAL_STEP
         return batch

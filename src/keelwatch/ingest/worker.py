@@ -1,13 +1,36 @@
-"""What runs in a worker process."""
+"""A worker process: it prepares each body that comes on standard input, in order."""
 
 import gc
 import os
-from functools import cache
+import pickle
+import signal
+import struct
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
 
-from keelwatch.ingest.batch import Decoder, Preparation, prepare_packed
+import msgspec
+
+from keelwatch.api.errors import RequestError, TooLargeError
+from keelwatch.ingest.batch import Batch, Decoder, Preparation, prepare
+
+# The sizes of a message's two parts. A request has a pickled decoder and preparation, and a body.
+# A reply has a pickled error, or else a batch.
+HEADER = struct.Struct("!II")
+
+# A body of nothing but empty objects takes a hundred times its size to decode.
+_MOST_MEMORY = 2**30
+_SLOW_TO_IMPORT = ("genai_prices.data", "keelwatch.ingest.native", "keelwatch.ingest.otlp.decoders")
+
+# MessagePack crosses between processes several times faster than a pickle would.
+unpack_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
-@cache
+def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
+    return msgspec.msgpack.encode(prepare(decode(body), how))
+
+
 def yield_to_the_server() -> None:
     """The server's one writer limits ingest, so it should never wait for a core."""
     if hasattr(os, "nice"):
@@ -16,6 +39,39 @@ def yield_to_the_server() -> None:
     gc.set_threshold(200_000)
 
 
-def prepare_in_worker(decode: Decoder, body: bytes, how: Preparation) -> bytes:
+def _serve() -> None:
+    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    while len(header := requests.read(HEADER.size)) == HEADER.size:
+        job, body = map(requests.read, HEADER.unpack(header))
+        error, batch = _answer(job, body)
+        replies.write(HEADER.pack(len(error), len(batch)) + error + batch)
+        replies.flush()
+
+
+def _answer(job: bytes, body: bytes) -> tuple[bytes, bytes]:
+    error: Exception
+    try:
+        decode, how = pickle.loads(job)
+        return b"", prepare_packed(decode, body, how)
+    except RequestError as refusal:
+        error = refusal
+    except MemoryError:
+        error = TooLargeError("the body takes too much memory to decode. Send smaller batches")
+    except Exception:
+        error = RuntimeError(traceback.format_exc())
+    return pickle.dumps(error), b""
+
+
+if __name__ == "__main__":
+    # The server finishes its requests before it stops, and then closes this process's input.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    for module in _SLOW_TO_IMPORT:
+        import_module(module)
     yield_to_the_server()
-    return prepare_packed(decode, body, how)
+    with suppress(BrokenPipeError):
+        _serve()

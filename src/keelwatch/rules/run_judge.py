@@ -14,7 +14,6 @@ from keelwatch.rules.shortlist import Shortlist, is_moved_by
 from keelwatch.rules.timers import JUST_AFTER, Timers
 from keelwatch.runs import fold
 from keelwatch.runs.events import BaseEvent, Event, Step, seconds
-from keelwatch.runs.loop_score import explain
 from keelwatch.runs.silence import give_up_time, on_server_clock
 from keelwatch.runs.state import Run
 
@@ -168,4 +167,4 @@ def _tool_at_fault(run: Run, signals: set[str]) -> str | None:
 
 def _explain_loop(run: Run) -> str:
     worst = max(run.progress.values(), key=lambda p: (p.streak, p.loop.score), default=None)
-    return explain(worst.loop) if worst else ""
+    return worst.loop.finding if worst else ""

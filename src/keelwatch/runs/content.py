@@ -1,8 +1,5 @@
 """Separates an event from its content: the arguments, results and messages that it carries."""
 
-import re
-from itertools import accumulate
-
 import msgspec
 
 from keelwatch.runs.events import Event, Step, ToolCall
@@ -13,7 +10,8 @@ MAX_TEXT_LENGTH = 4000
 MAX_NESTING = 100
 
 JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"'
-_ALL_BUT_BRACKETS = re.compile(rb'(?:[^"\[\]{}]++|' + JSON_STRING + rb")++", re.DOTALL)
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 
 # Sorted keys make equal values equal bytes.
 _canonical_json = msgspec.json.Encoder(order="sorted").encode
@@ -62,10 +60,12 @@ def _encode(field: str, value: object) -> bytes:
 def _is_too_deep(encoded: bytes) -> bool:
     if len(encoded) <= 2 * MAX_NESTING or encoded.count(b"[") + encoded.count(b"{") <= MAX_NESTING:
         return False
-    brackets = _ALL_BUT_BRACKETS.sub(b"", encoded)
-    return any(
-        depth > MAX_NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)
-    )
+    unescaped = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = unescaped.translate(_ALL_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])  # Those outside strings.
+    for _ in range(MAX_NESTING):  # Each round takes away the innermost level.
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def _cut(encoded: bytes) -> bytes:

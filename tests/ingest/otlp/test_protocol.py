@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from keelwatch.ingest.batch import Inlet, Preparation, prepare_packed, unpack_batch
+from keelwatch.ingest.batch import Inlet, Preparation
 from keelwatch.ingest.body import MAX_BYTES_OF_ONE_PROJECT
 from keelwatch.ingest.otlp.decoders import decode_logs, decode_traces
+from keelwatch.ingest.worker import prepare_packed, unpack_batch
 from tests.support import otlp
 from tests.support.harness import START
 from tests.support.otlp import JSON, PROTOBUF, TRACE, agent, chat, post, record, send, tool, traces
