@@ -5,9 +5,8 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from keelwatch.access.bootstrap import DEFAULT_PROJECT
-from keelwatch.access.projects import NAME_PATTERN
-from keelwatch.access.single_sign_on import Provider
+from keelwatch.access.projects import DEFAULT_PROJECT, NAME_PATTERN
+from keelwatch.access.settings import Provider
 from keelwatch.control.settings import ControlSections
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.ingest.settings import IntakeSections

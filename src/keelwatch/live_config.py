@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from keelwatch.access.bootstrap import DEFAULT_PROJECT
+from keelwatch.access.projects import DEFAULT_PROJECT
 from keelwatch.config import Config, ProjectConfig
 from keelwatch.ingest.ledger import Engine
 from keelwatch.ingest.settings import IntakeSections

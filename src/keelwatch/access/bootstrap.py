@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import delete
-from sqlmodel import col, select
+from sqlmodel import col
 
-from keelwatch.access.tokens import add_token, hash_secret, new_secret
+from keelwatch.access.projects import DEFAULT_PROJECT, ensure_project
+from keelwatch.access.tokens import add_token, find_token, new_secret
 from keelwatch.store.database import Database, Transaction
-from keelwatch.store.tables.access import Project, Token
+from keelwatch.store.tables.access import Token
 
-DEFAULT_PROJECT = "default"
 _GIVEN_NAME = "admin"
 
 
@@ -33,24 +33,9 @@ def bootstrap(database: Database, data_dir: Path, admin_secret: str | None) -> F
     return FirstTokens(admin, agent, admin_file)
 
 
-def ensure_project(tx: Transaction, name: str) -> int:
-    project = tx.exec(select(Project).where(Project.name == name)).first()
-    if project is None:
-        project = Project(name=name, created_at=tx.now)
-        tx.add(project)
-        tx.flush()
-    return project.id
-
-
-def _is_known(tx: Transaction, secret: str) -> bool:
-    return (
-        tx.exec(select(Token).where(Token.secret_hash == hash_secret(secret))).first() is not None
-    )
-
-
 def _install_given(tx: Transaction, project_id: int, secret: str) -> None:
     """It replaces the one that an earlier start was given, and so ends that one's sessions."""
-    if not _is_known(tx, secret):
+    if not find_token(tx, secret):
         tx.exec(
             delete(Token).where(col(Token.project_id) == project_id, col(Token.name) == _GIVEN_NAME)
         )
@@ -61,7 +46,7 @@ def _generated(tx: Transaction, project_id: int, role: str, path: Path) -> tuple
     """The token kept in the file, or a new one if that is missing or was revoked."""
     path.touch(mode=0o600)
     secret = path.read_text(encoding="utf-8-sig").strip()
-    if _is_known(tx, secret):
+    if find_token(tx, secret):
         return secret, False
     secret = new_secret()
     path.write_text(f"{secret}\n", encoding="utf-8")

@@ -16,23 +16,15 @@ from keelwatch.store.database import StoreUnavailableError
 
 SESSION_COOKIE = "keelwatch_session"
 SIGN_IN_PATH = "/ui/sign-in"
-# These check a signature instead of a token.
-CALLBACK_PATHS = ("/v1/callbacks/pagerduty", "/v1/callbacks/slack")
-# Flagger cannot send headers, so these check a token in the body.
-FLAGGER_PATHS = ("/v1/callbacks/flagger/promotion", "/v1/callbacks/flagger/rollback")
 SSO_START_PATH, SSO_CALLBACK_PATH = "/sso/start", "/sso/callback"
-OPEN_PATHS = frozenset(
-    {
-        SSO_START_PATH,
-        SSO_CALLBACK_PATH,
-        "/",
-        "/healthz",
-        "/readyz",
-        *CALLBACK_PATHS,
-        *FLAGGER_PATHS,
-        SIGN_IN_PATH,
-    }
-)
+_OPEN_PATHS = {
+    *("/", "/healthz", "/readyz"),
+    *(SIGN_IN_PATH, SSO_START_PATH, SSO_CALLBACK_PATH),
+    # These check a signature instead of a token.
+    *("/v1/callbacks/pagerduty", "/v1/callbacks/slack"),
+    # Flagger cannot send headers, so these check a token in the body.
+    *("/v1/callbacks/flagger/promotion", "/v1/callbacks/flagger/rollback"),
+}
 # For routes with no limit of their own. Ingest's is lower, and has its own way of saying so.
 _MOST_BYTES, _MOST_BYTES_WITHOUT_TOKEN = 48 * 2**20, 4 * 2**20
 
@@ -76,7 +68,7 @@ class Gate:
         path = scope["path"].removeprefix(self._prefix) or "/"
         if "\0" in path or b"%00" in scope["query_string"]:
             return JSONResponse({"detail": "a URL cannot contain a NUL character"}, 400)
-        if path in OPEN_PATHS:
+        if path in _OPEN_PATHS:
             return None
 
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")

@@ -3,12 +3,21 @@
 from sqlmodel import col, select
 
 from keelwatch.access import audit
-from keelwatch.access.bootstrap import ensure_project
 from keelwatch.access.tokens import add_token, new_secret
-from keelwatch.store.database import Database
+from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.access import Project
 
+DEFAULT_PROJECT = "default"
 NAME_PATTERN = r"^[a-z0-9][a-z0-9_.-]{0,62}$"
+
+
+def ensure_project(tx: Transaction, name: str) -> int:
+    project = tx.exec(select(Project).where(Project.name == name)).first()
+    if project is None:
+        project = Project(name=name, created_at=tx.now)
+        tx.add(project)
+        tx.flush()
+    return project.id
 
 
 class Projects:

@@ -1,11 +1,11 @@
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from keelwatch.access.callers import Admin, Role
 from keelwatch.access.tokens import NewToken, Tokens, TokenView
-from keelwatch.api.queries import Page, RowId
+from keelwatch.api.queries import Page, Paging, RowId
 from keelwatch.rules.sections import Duration
 
 
@@ -24,8 +24,8 @@ def router(tokens: Tokens) -> APIRouter:
         return tokens.create(caller, wanted.name, wanted.role, wanted.expires_in)
 
     @routes.get("")
-    def list_tokens(caller: Admin) -> Page[TokenView]:
-        return Page(items=tokens.list(caller), next=None)
+    def list_tokens(caller: Admin, paging: Annotated[Paging, Query()]) -> Page[TokenView]:
+        return tokens.page(caller, paging)
 
     @routes.delete("/{token_id}", status_code=204)
     def revoke_token(caller: Admin, token_id: RowId) -> None:

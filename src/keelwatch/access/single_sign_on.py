@@ -4,23 +4,22 @@ import json
 import logging
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from html import escape
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import APIRouter, Request
-from pydantic import Field, SecretStr, field_validator, model_validator
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from keelwatch.access import audit
-from keelwatch.access.bootstrap import DEFAULT_PROJECT, ensure_project
 from keelwatch.access.callers import Caller
-from keelwatch.access.gate import SSO_CALLBACK_PATH, SSO_START_PATH
-from keelwatch.access.projects import NAME_PATTERN
+from keelwatch.access.gate import SIGN_IN_PATH, SSO_CALLBACK_PATH, SSO_START_PATH
+from keelwatch.access.projects import ensure_project
+from keelwatch.access.settings import Grant, Provider
 from keelwatch.access.tokens import add_token, new_secret
+from keelwatch.api.errors import NotFoundError
 from keelwatch.api.links import Links
-from keelwatch.rules.sections import AnyCase, Duration, OneOrMore, Section
 from keelwatch.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -29,50 +28,11 @@ _ATTEMPT_COOKIE = "keelwatch_sso"
 _ATTEMPT_LIFETIME = 600
 
 
-class Grant(Section):
-    """Who gets which role. Where both `email` and `group` are given, both must match."""
-
-    email: OneOrMore = ()
-    """Verified addresses, with * as a wildcard."""
-    group: OneOrMore = ()
-    role: Annotated[Literal["viewer", "operator", "admin"], AnyCase]
-    project: str = Field(default=DEFAULT_PROJECT, pattern=NAME_PATTERN)
-
-    @model_validator(mode="after")
-    def _names_somebody(self) -> Self:
-        if not self.email and not self.group:
-            raise ValueError("a grant needs an email or a group")
-        return self
-
-    def covers(self, email: str | None, groups: list[str]) -> bool:
-        by_email = email and any(fnmatchcase(email.lower(), p.lower()) for p in self.email)
-        return bool(
-            (by_email or not self.email) and (set(groups) & set(self.group) or not self.group)
-        )
-
-
-class Provider(Section):
-    name: str = "single sign-on"
-    """Shown on the sign-in page."""
-    issuer: str
-    client_id: str
-    client_secret: SecretStr | None = None
-    scopes: OneOrMore = ("email", "profile")
-    groups_claim: str = "groups"
-    session: Duration = 12 * 3600.0
-    grants: tuple[Grant, ...] = Field(min_length=1)
-    """The first that matches applies. Anyone else is turned away."""
-
-    @field_validator("issuer")
-    @classmethod
-    def _is_protected(cls, issuer: str) -> str:
-        parts = urlsplit(issuer)
-        if parts.scheme != "https" and (parts.scheme, parts.hostname) not in _LOOPBACK:
-            raise ValueError("the issuer must be an https:// address")
-        return issuer
-
-
-_LOOPBACK = {("http", "127.0.0.1"), ("http", "localhost"), ("http", "::1")}
+class Person(NamedTuple):
+    subject: str
+    name: str
+    verified_email: str | None
+    groups: list[str]
 
 
 class SingleSignOn:
@@ -83,10 +43,10 @@ class SingleSignOn:
         links: Links,
         signed_in: Callable[[Request, Caller, str], Response],
     ) -> None:
-        self._signed_in = signed_in
         self._database = database
         self._provider = provider
         self._links = links
+        self._signed_in = signed_in
         self._cookie_path = links.prefix + SSO_CALLBACK_PATH
 
     def label(self) -> str | None:
@@ -99,79 +59,113 @@ class SingleSignOn:
         routes.add_api_route(SSO_CALLBACK_PATH, self._finish)
         return routes
 
+    def _required_provider(self) -> Provider:
+        if provider := self._provider():
+            return provider
+        raise NotFoundError("single sign-on is not set up")
+
     async def _start(self, request: Request) -> Response:
-        provider = self._provider()
-        if provider is None:
-            return PlainTextResponse("Single sign-on is not set up.", 404)
+        provider, base = self._required_provider(), self._links.base
+        next_page = request.query_params.get("next", "")[:1000]
+        # The provider sends people back to the public address, so the cookie must be set there.
+        # Only once, because a proxy may hide which address was asked for.
+        if request.url.netloc != urlsplit(base).netloc and "moved" not in request.query_params:
+            query = urlencode({"next": next_page, "moved": 1})
+            return RedirectResponse(f"{base}{SSO_START_PATH}?{query}")
+
         # Authlib keeps the state, nonce and PKCE verifier here. A cookie lets any node finish.
-        attempt = request.scope["session"] = {"next": request.query_params.get("next", "")[:1000]}
+        attempt = request.scope["session"] = {"next": next_page}
         try:
             response: Response = await _client(provider).authorize_redirect(
-                request, self._links.base + SSO_CALLBACK_PATH
+                request, base + SSO_CALLBACK_PATH
             )
         except Exception as error:
-            return _failure(error, f"{provider.name} cannot be reached.", 502)
-        packed = urlsafe_b64encode(json.dumps(attempt).encode()).decode().rstrip("=")
+            return self._refusal(502, f"{provider.name} cannot be reached.", _describe(error))
         response.set_cookie(
             _ATTEMPT_COOKIE,
-            packed,
+            urlsafe_b64encode(json.dumps(attempt).encode()).decode().rstrip("="),
             _ATTEMPT_LIFETIME,
             path=self._cookie_path,
-            secure=self._links.base.startswith("https:"),
+            secure=base.startswith("https:"),
             httponly=True,
         )
         return response
 
     async def _finish(self, request: Request) -> Response:
-        provider = self._provider()
-        if provider is None:
-            return PlainTextResponse("Single sign-on is not set up.", 404)
+        provider = self._required_provider()
+        if not (cookie := request.cookies.get(_ATTEMPT_COOKIE)):
+            why = "This sign-in took over ten minutes, or began in another browser."
+            return self._refusal(401, why, "its cookie is missing")
         try:
-            attempt = json.loads(urlsafe_b64decode(request.cookies[_ATTEMPT_COOKIE] + "=="))
-            request.scope["session"] = attempt
-            expected = {
-                "iss": {
-                    "essential": True,
-                    "values": [provider.issuer, provider.issuer.rstrip("/"), provider.issuer + "/"],
-                }
-            }
-            token = await _client(provider).authorize_access_token(request, claims_options=expected)
-            claims: Mapping[str, Any] = token["userinfo"]
+            attempt = request.scope["session"] = json.loads(urlsafe_b64decode(cookie + "=="))
+            person = await _identify(provider, request)
         except Exception as error:
-            return _failure(error, "Signing in did not work. Start again from the board.", 401)
+            why = f"{provider.name} did not sign you in. The server's log says why."
+            return self._refusal(401, why, _describe(error))
 
-        caller = await run_in_threadpool(self._admit, provider, claims)
-        if caller is None:
-            return PlainTextResponse(
-                "You are signed in, but have no role in Keelwatch. Ask its administrator.", 403
-            )
+        grant = next(
+            (g for g in provider.grants if g.covers(person.verified_email, person.groups)), None
+        )
+        if grant is None:
+            why = f"You are signed in as {person.name}, who has no role in Keelwatch."
+            return self._refusal(403, f"{why} Ask its administrator.", f"no grant covers {person}")
+        caller = await run_in_threadpool(self._admit, person, grant, provider.session)
         response = await run_in_threadpool(
             self._signed_in, request, caller, str(attempt.get("next"))
         )
         response.delete_cookie(_ATTEMPT_COOKIE, self._cookie_path)
         return response
 
-    def _admit(self, provider: Provider, claims: Mapping[str, Any]) -> Caller | None:
-        email = claims.get("email") if claims.get("email_verified") in (True, "true") else None
-        groups = claims.get(provider.groups_claim) or []
-        groups = [groups] if isinstance(groups, str) else groups
-        grant = next((grant for grant in provider.grants if grant.covers(email, groups)), None)
-        if grant is None:
-            return None
-        name = str(email or claims.get("preferred_username") or claims["sub"])[:100]
+    def _admit(self, person: Person, grant: Grant, lifetime: float) -> Caller:
+        name, role = person.name, grant.role
         with self._database.write() as tx:
             project_id = ensure_project(tx, grant.project)
-            audit.record(tx, project_id, name, "session.open", claims["sub"], role=grant.role)
+            audit.record(tx, project_id, name, "session.open", person.subject, role=role)
             token = add_token(
-                tx,
-                project_id,
-                name,
-                grant.role,
-                new_secret(),
-                lifetime=provider.session,
-                is_session=True,
+                tx, project_id, name, role, new_secret(), lifetime=lifetime, is_session=True
             )
-        return Caller(token.id, project_id, name, grant.role)
+        return Caller(token.id, project_id, name, role)
+
+    def _refusal(self, status: int, for_the_person: str, for_the_log: str) -> Response:
+        log.warning("single sign-on failed: %.1000s", for_the_log)
+        back = f'<a href="{escape(self._links.prefix + SIGN_IN_PATH)}">Back to sign-in</a>'
+        page = f"<!doctype html><title>Keelwatch</title><p>{escape(for_the_person)}<p>{back}"
+        return HTMLResponse(page, status)
+
+
+async def _identify(provider: Provider, request: Request) -> Person:
+    client, issuer = _client(provider), provider.issuer.rstrip("/")
+    expected = {"iss": {"essential": True, "values": [issuer, f"{issuer}/"]}}
+    token = await client.authorize_access_token(request, claims_options=expected)
+    claims: Mapping[str, Any] = token["userinfo"]  # Authlib's name for the ID token's claims.
+    person = _person(provider, claims)
+
+    # In this flow the standard lets a provider leave email and groups out of the ID token.
+    lacks_email = not person.verified_email and any(grant.email for grant in provider.grants)
+    lacks_groups = not person.groups and any(grant.group for grant in provider.grants)
+    if (lacks_email or lacks_groups) and "userinfo_endpoint" in client.server_metadata:
+        more = _person(provider, await client.userinfo(token=token))
+        if more.subject != person.subject:
+            raise ValueError("the provider's user info is about somebody else")
+        email = person.verified_email or more.verified_email
+        name = more.name if person.name == person.subject else person.name
+        return Person(person.subject, email or name, email, person.groups or more.groups)
+    return person
+
+
+def _person(provider: Provider, claims: Mapping[str, Any]) -> Person:
+    email = claims.get("email") if claims.get("email_verified") in (True, "true") else None
+    groups = claims.get(provider.groups_claim) or []
+    return Person(
+        subject=str(claims["sub"]),
+        name=str(email or claims.get("preferred_username") or claims["sub"]),
+        verified_email=email and str(email),
+        groups=[groups] if isinstance(groups, str) else list(map(str, groups)),
+    )
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)!r}"
 
 
 def _client(provider: Provider) -> Any:
@@ -187,8 +181,3 @@ def _client(provider: Provider) -> Any:
             "code_challenge_method": "S256",
         },
     )
-
-
-def _failure(error: Exception, message: str, status: int) -> Response:
-    log.warning("single sign-on failed: %s: %.200r", type(error).__name__, str(error))
-    return PlainTextResponse(message, status)

@@ -4,12 +4,14 @@ import hashlib
 import secrets
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import delete
+from sqlalchemy import bindparam
 from sqlmodel import col, select
+from sqlmodel.sql.expression import SelectOfScalar
 
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller, Role
 from keelwatch.api.errors import ConflictError, NotFoundError
+from keelwatch.api.queries import Page, Paging
 from keelwatch.api.times import Moment
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.access import Token
@@ -17,6 +19,7 @@ from keelwatch.store.tables.access import Token
 # How long a node may go on accepting a token that another node has revoked.
 _CACHE_SECONDS = 2.0
 _CACHE_SIZE = 10_000
+_BY_HASH = select(Token).where(Token.secret_hash == bindparam("hash"))
 
 
 class TokenView(BaseModel):
@@ -37,8 +40,12 @@ def new_secret() -> str:
     return f"kw_{secrets.token_hex(24)}"
 
 
-def hash_secret(secret: str) -> str:
+def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def find_token(tx: Transaction, secret: str) -> Token | None:
+    return tx.exec(_BY_HASH, params={"hash": _hash(secret)}).first()
 
 
 def add_token(
@@ -56,7 +63,7 @@ def add_token(
         project_id=project_id,
         name=name,
         role=role,
-        secret_hash=hash_secret(secret),
+        secret_hash=_hash(secret),
         is_session=is_session,
         parent_id=parent_id,
         created_at=tx.now,
@@ -65,6 +72,12 @@ def add_token(
     tx.add(token)
     tx.flush()
     return token
+
+
+def _visible_to(caller: Caller) -> SelectOfScalar[Token]:
+    """The oldest first, without board sessions."""
+    own = select(Token).where(Token.project_id == caller.project_id, ~col(Token.is_session))
+    return own.order_by(col(Token.id))
 
 
 class Tokens:
@@ -79,7 +92,7 @@ class Tokens:
 
     def check(self, secret: str) -> Caller | None:
         with self._database.read() as tx:
-            token = tx.exec(select(Token).where(Token.secret_hash == hash_secret(secret))).first()
+            token = find_token(tx, secret)
         if token is None or (token.expires_at is not None and token.expires_at <= tx.now):
             return None
         if len(self._cache) >= _CACHE_SIZE:
@@ -98,9 +111,17 @@ class Tokens:
         return NewToken(token=secret, **TokenView.model_validate(token).model_dump())
 
     def list(self, caller: Caller) -> list[TokenView]:
-        query = select(Token).where(Token.project_id == caller.project_id, ~col(Token.is_session))
         with self._database.read() as tx:
-            return [TokenView.model_validate(t) for t in tx.exec(query.order_by(col(Token.id)))]
+            return [TokenView.model_validate(token) for token in tx.exec(_visible_to(caller))]
+
+    def page(self, caller: Caller, paging: Paging) -> Page[TokenView]:
+        query = _visible_to(caller)
+        if position := paging.position():
+            query = query.where(Token.id > position[1])
+        with self._database.read() as tx:
+            rows = tx.exec(query.limit(paging.limit + 1)).all()
+        tokens, cursor = paging.cut(rows, lambda token: (0, token.id))
+        return Page(items=[TokenView.model_validate(token) for token in tokens], next=cursor)
 
     def revoke(self, caller: Caller, token_id: int) -> None:
         with self._database.write() as tx:
@@ -119,7 +140,6 @@ class Tokens:
         """A secret with the caller's rights, that ends no later than the token behind it."""
         secret = new_secret()
         with self._database.write() as tx:
-            tx.exec(delete(Token).where(col(Token.is_session), col(Token.expires_at) < tx.now))
             token = tx.get_one(Token, caller.token_id)
             parent = tx.get_one(Token, token.parent_id or token.id)
             if parent.expires_at is not None:
@@ -138,9 +158,6 @@ class Tokens:
 
     def close_session(self, secret: str) -> None:
         with self._database.write() as tx:
-            tx.exec(
-                delete(Token).where(
-                    col(Token.secret_hash) == hash_secret(secret), col(Token.is_session)
-                )
-            )
+            if (token := find_token(tx, secret)) and token.is_session:
+                tx.delete(token)
         self._cache.pop(secret, None)

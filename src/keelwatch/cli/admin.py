@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from itertools import chain
 from typing import Annotated
 from urllib.parse import quote
 
@@ -30,7 +31,7 @@ def create_token(
 @tokens.command("list")
 def list_tokens(as_json: AsJson = False, output: OutputFile = None) -> None:
     """Show the project's tokens."""
-    found = Api().get("/v1/tokens")["items"]
+    found = list(Api().items("/v1/tokens"))
     rows = (
         [t["id"], t["name"], t["role"], t["created_at"][:10], (t["expires_at"] or "never")[:10]]
         for t in found
@@ -51,9 +52,21 @@ def revoke_token(token_id: Annotated[int, typer.Argument(metavar="ID")]) -> None
 
 
 @audit.command("list")
-def list_entries(since: Since = "7d", as_json: AsJson = False, output: OutputFile = None) -> None:
+def list_entries(
+    since: Since = "7d",
+    until: Until = None,
+    actor: Annotated[str | None, typer.Option(help="A token's or a person's name.")] = None,
+    action: Annotated[str | None, typer.Option(help="Such as incident.resolve.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to show.")] = 1000,
+    as_json: AsJson = False,
+    output: OutputFile = None,
+) -> None:
     """Show operator actions and rule changes, the latest first."""
-    found = list(Api().items("/v1/audit", since=since))
+    wanted = {"since": since, "until": until, "actor": actor, "action": action}
+    found = list(Api().items("/v1/audit", most=limit + 1, **wanted))
+    if found[limit:]:
+        typer.echo(f"Only the latest {limit:,} are shown. For more, raise --limit.", err=True)
+    found = found[:limit]
     rows = ([e["at"][:19], e["actor"], e["action"], e["target"]] for e in found)
     show(found, table(["Time (UTC)", "Who", "Did", "To"], rows), as_json=as_json, output=output)
 
@@ -62,10 +75,10 @@ def list_entries(since: Since = "7d", as_json: AsJson = False, output: OutputFil
 def export_log(since: Since = None, until: Until = None, output: OutputFile = None) -> None:
     """Write the log, and each tool call with its constraint decision, as JSON Lines."""
     chunks = Api(timeout=600).stream("/v1/audit/export", since=since, until=until)
+    first = next(chunks, b"")  # A refusal must not empty a file that is there.
     try:
         with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
-            for chunk in chunks:
-                file.write(chunk)
+            file.writelines(chain([first], chunks))
     except OSError as error:
         fail(f"Cannot write {output or 'the output'}: {error.strerror}")
 
@@ -79,15 +92,15 @@ def erase(
 ) -> None:
     """Delete runs for good, with their events and child runs."""
     name, _, value = (label or "").partition("=")
-    if (run is None) == (label is None) or (label is not None and not value):
+    if bool(run) == bool(label) or (label and not value):
         fail("Give either --run ID or --label NAME=VALUE.", 2)
     api = Api(timeout=3600)
     if not yes:
-        typer.confirm(
-            f"Delete {f'the run {run}' if run else f'every run with {label}'} for good?", abort=True
-        )
+        what = f"the run {run}" if run else f"every run with {label}"
+        typer.confirm(f"Delete {what} for good?", abort=True)
     if run:
         erased = api.request("DELETE", f"/v1/runs/{quote(run, safe='')}").json()
     else:
         erased = api.post("/v1/erasures", {"label": name, "value": value})
     typer.echo(f"Runs deleted: {erased['runs']:,}")
+    typer.echo(f"Incidents and evaluations wiped of them: {erased['copies']:,}")

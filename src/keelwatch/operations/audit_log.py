@@ -1,11 +1,13 @@
 """Reads the audit log, and writes rule changes into it."""
 
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 from pydantic import BaseModel, ConfigDict
-from sqlmodel import col, select
+from sqlalchemy import Select, select
+from sqlmodel import col
 
 from keelwatch.access import audit
 from keelwatch.api.queries import Filters, Page, Paging
@@ -17,6 +19,8 @@ from keelwatch.store.database import Database
 from keelwatch.store.tables.access import AuditEntry
 
 RULES_CHANGED = "rules.change"
+_LINES_AT_ONCE = 2000
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class AuditQuery(Paging):
@@ -36,6 +40,9 @@ class AuditView(BaseModel):
     detail: dict[str, Any]
 
 
+_FIELDS = tuple(AuditView.model_fields)
+
+
 class AuditLog:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -43,51 +50,49 @@ class AuditLog:
 
     def search(self, project_id: int, wanted: AuditQuery) -> Page[AuditView]:
         """The latest first."""
-        query = select(AuditEntry).where(AuditEntry.project_id == project_id)
+        period = self._period(Filters(since=wanted.since, until=wanted.until))
+        query = _latest_first(project_id, *period, wanted.position())
         query = query.filter_by(**wanted.model_dump(include={"action", "actor"}, exclude_none=True))
-        if position := wanted.position():
-            query = query.where(AuditEntry.id < position[1])
         with self._database.read() as tx:
-            since, until = Filters(since=wanted.since, until=wanted.until).period(tx.now)
-            query = query.where(col(AuditEntry.at).between(since or 0, until or END_OF_TIME))
-            rows = tx.exec(query.order_by(col(AuditEntry.id).desc()).limit(wanted.limit + 1)).all()
-        page, cursor = wanted.cut(rows, lambda entry: (0, entry.id))
+            rows = tx.connection().execute(query.limit(wanted.limit + 1)).all()
+        page, cursor = wanted.cut(rows, lambda entry: (entry.at, entry.id))
         return Page(items=[AuditView.model_validate(entry) for entry in page], next=cursor)
 
     def export(self, project_id: int, filters: Filters) -> Iterator[bytes]:
         """JSON Lines: the log, then each tool call of the runs that began in the period."""
-        since, until = filters.period(self._database.clock())
-        period = (since or 0, until or END_OF_TIME)
-        return self._lines(
-            Selection(project_id, *period, filters.service, filters.environment), filters
-        )
+        period = self._period(filters)
+        runs = Selection(project_id, *period, filters.service, filters.environment)
+        lines = chain(self._actions(project_id, *period), self._tool_calls(runs))
+        return iter(lambda: _encode_lines(islice(lines, _LINES_AT_ONCE)), b"")
 
-    def _lines(self, selection: Selection, filters: Filters) -> Iterator[bytes]:
-        encode_lines = msgspec.json.Encoder().encode_lines
-        wanted = AuditQuery(since=filters.since, until=filters.until, limit=1000)
+    def _period(self, filters: Filters) -> tuple[float, float]:
+        since, until = filters.period(self._database.clock())
+        return since or 0, END_OF_TIME if until is None else until
+
+    def _actions(self, project_id: int, since: float, until: float) -> Iterator[dict[str, Any]]:
+        position = None
         while True:
-            page = self.search(selection.project_id, wanted)
-            yield encode_lines({"kind": "action", **e.model_dump(mode="json")} for e in page.items)
-            if page.next is None:
-                break
-            wanted.cursor = page.next
-        lines = bytearray()
-        for run in stored_runs(self._database, selection, with_content=False):
-            lines += encode_lines(
-                _decision(event) for event in run.events if isinstance(event, Step)
-            )
-            if len(lines) > 2**18:
-                yield bytes(lines)
-                lines.clear()
-        yield bytes(lines)
+            query = _latest_first(project_id, since, until, position).limit(_LINES_AT_ONCE)
+            with self._database.read() as tx:
+                rows = tx.connection().execute(query).all()
+            if not rows:
+                return
+            position = rows[-1].at, rows[-1].id
+            for row in rows:
+                facts = {name: getattr(row, name) for name in _FIELDS}
+                yield {"kind": "action", **facts, "at": rfc3339(row.at)}
+
+    def _tool_calls(self, runs: Selection) -> Iterator[dict[str, Any]]:
+        for run in stored_runs(self._database, runs, with_content=False):
+            yield from (_decision(event) for event in run.events if isinstance(event, Step))
 
     def note_rules(self, project_id: int, rules: dict[str, Any]) -> None:
         """Record the rules in force if they differ from those last recorded, by any node."""
         if self._noted.get(project_id) == rules:
             return
-        latest = select(AuditEntry).filter_by(project_id=project_id, action=RULES_CHANGED)
+        latest = _latest_first(project_id, 0, END_OF_TIME).filter_by(action=RULES_CHANGED)
         with self._database.write() as tx:
-            entry = tx.exec(latest.order_by(col(AuditEntry.id).desc()).limit(1)).first()
+            entry = tx.connection().execute(latest.limit(1)).first()
             before = entry.detail["rules"] if entry else {}
             if changed := _differences(before, rules):
                 target = ", ".join(changed)
@@ -95,6 +100,19 @@ class AuditLog:
                     tx, project_id, "configuration file", RULES_CHANGED, target, rules=rules
                 )
         self._noted[project_id] = rules
+
+
+def _latest_first(
+    project_id: int, since: float, until: float, after: tuple[float, int] | None = None
+) -> Select[Any]:
+    at, key = col(AuditEntry.at), col(AuditEntry.id)
+    query = select(AuditEntry).where(col(AuditEntry.project_id) == project_id, at >= since)
+    # One upper bound on the time, or the index may be entered at the wrong one.
+    if after:
+        query = query.where(at <= after[0], (at < after[0]) | (key < after[1]))
+    else:
+        query = query.where(at <= until)
+    return query.order_by(at.desc(), key.desc())
 
 
 def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -24,9 +24,9 @@ _ID = col(EventRow.id)
 
 def prune_content(database: Database, retention: Retention) -> Pruning:
     with database.read() as tx:
-        mark = tx.get(Mark, _CONTENT_MARK)
+        done = _content_dropped_up_to(tx)
     size = func.coalesce(func.length(EventRow.content), 0)
-    for after, last in _due_ranges(database, retention.content, size, mark.position if mark else 0):
+    for after, last in _due_ranges(database, retention.content, size, done):
         with database.write() as tx:
             _strip_content(tx, after, last)
             tx.merge(Mark(name=_CONTENT_MARK, position=last))
@@ -41,6 +41,16 @@ def prune_events(database: Database, retention: Retention) -> Pruning:
             tx.exec(delete(EventRow).where(after < _ID, last >= _ID))
         yield
     return 0
+
+
+def _content_dropped_up_to(tx: Transaction) -> int:
+    """Once the newest events are deleted their ids come round again, and the mark is void."""
+    mark = tx.get(Mark, _CONTENT_MARK)
+    if mark is None:
+        return 0
+    just_before = select(col(EventRow.content).is_not(None)).where(mark.position >= _ID)
+    rows = bulk.fetch(tx, just_before.order_by(_ID.desc()).limit(200))
+    return 0 if any(has_content for (has_content,) in rows) else mark.position
 
 
 def _due_ranges(
