@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from keelwatch.evaluation.faults import FaultInjector
 from keelwatch.evaluation.generate.from_schema import SchemaSampler
-from keelwatch.evaluation.scenarios import Fault, Scenario, load_suite, written
+from keelwatch.evaluation.scenarios import Fault, Scenario, dump_suite, load_suite
 from keelwatch.sdk.tools import Call
 from tests.support.commands import at, keelwatch
 from tests.support.events import call, event, loop
@@ -53,7 +53,7 @@ values = st.recursive(scalars, lambda x: st.lists(x) | st.dictionaries(st.text()
 @given(values, st.sampled_from([".yaml", ".json", ".jsonl"]))
 def test_what_is_written_is_read_back(tmp_path_factory, value, suffix):
     file = tmp_path_factory.getbasetemp() / f"round-trip{suffix}"
-    file.write_text(written([Scenario(name="a", input=value)], suffix))
+    file.write_text(dump_suite([Scenario(name="a", input=value)], suffix))
     assert load_suite(file)[1][0].input == value
 
 
@@ -173,7 +173,7 @@ def test_an_incident_becomes_scenarios_that_the_same_fault_fails(
         def run(task):
             while lookup(task["order"]) == "none": pass
     """
-    suite = json.loads(written([scenario], ".json"))
+    suite = json.loads(dump_suite([scenario], ".json"))
     assert "stuck_loop" in evaluate(stubborn, suite).problems["run-a/b"]
 
 

@@ -62,7 +62,7 @@ def generate(
     """Make scenarios from examples, a JSON Schema or stored runs."""
     from keelwatch.evaluation.generate.variations import Variations
     from keelwatch.evaluation.model import ModelError
-    from keelwatch.evaluation.scenarios import written
+    from keelwatch.evaluation.scenarios import dump_suite
     from keelwatch.rules.yaml_file import MAX_FILE_BYTES
 
     from_runs = incident is not None or service is not None
@@ -85,7 +85,7 @@ def generate(
     except ModelError as error:
         fail(f"Cannot paraphrase: {error}. To go without, give --no-paraphrase.", CANNOT_TELL)
 
-    text = written(made, output.suffix if output else ".yaml")
+    text = dump_suite(made, output.suffix if output else ".yaml")
     if len(text.encode(errors="replace")) > MAX_FILE_BYTES:
         fail(f"A scenario file may be {MAX_FILE_BYTES >> 20} MiB. Lower --count.", CANNOT_TELL)
     if output:

@@ -24,7 +24,8 @@ from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 from keelwatch.store.tables.runs import RunRow
 
 ACTOR = "the breaker"
-RECORD_SECONDS = 7 * 86400
+# How far back to look for signs that the service used to work.
+_HISTORY_SECONDS = 7 * 86400
 
 
 class Breaker:
@@ -95,11 +96,11 @@ def _runaways(
         enough = int(kills / settings.share) + 2
         is_recent = or_(col(RunRow.ended_at) >= since, col(RunRow.ended_at).is_(None))
         runs = max(kills, _count_runs(tx, incident, enough, is_recent))
-        record = (
-            col(RunRow.ended_at) >= tx.now - RECORD_SECONDS,
+        did_complete = (
+            col(RunRow.ended_at) >= tx.now - _HISTORY_SECONDS,
             col(RunRow.outcome).in_(COMPLETED),
         )
-        completed = _count_runs(tx, incident, settings.min_completed, *record)
+        completed = _count_runs(tx, incident, settings.min_completed, *did_complete)
         if kills / runs >= settings.share and completed >= settings.min_completed:
             within = format_duration(settings.window)
             yield incident, f"It killed {kills} of {runs} runs within {within}"
@@ -112,6 +113,7 @@ def _last_resumed(tx: Transaction, incident: Incident) -> float:
         Hold.kind == holds.SUSPENSION,
         func.coalesce(Hold.rule, incident.rule) == incident.rule,
         func.coalesce(Hold.service, incident.service) == incident.service,
+        func.coalesce(Hold.environment, incident.environment) == incident.environment,
     )
     return tx.exec(lifted).one() or 0.0
 

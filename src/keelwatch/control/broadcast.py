@@ -9,7 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from keelwatch.control.orders import Audience, OrderBook
+from keelwatch.control.orders import Audience, OrderReader
 from keelwatch.store.database import StoreUnavailableError
 
 log = logging.getLogger(__name__)
@@ -18,26 +18,26 @@ READ_EVERY = 0.25
 
 
 class Broadcast:
-    def __init__(self, book: OrderBook) -> None:
-        self._book = book
+    def __init__(self, reader: OrderReader) -> None:
+        self._reader = reader
         self._waiting: dict[asyncio.Future[bytes | None], tuple[Audience, str]] = {}
-        self._reader: asyncio.Task[None] | None = None
+        self._reading: asyncio.Task[None] | None = None
         self._is_closed = False
 
-    async def news(
+    async def next_orders(
         self, audience: Audience, version: str, wait: float, hung_up: Callable[[], Awaitable[None]]
     ) -> bytes | None:
         """The orders, once they differ from `version`. None if they did not within `wait`."""
         if self._is_closed:
             raise StoreUnavailableError("it is shutting down")
         if not version or wait < 4 * READ_EVERY:
-            bulletin = (await asyncio.to_thread(self._book.read, [audience]))[audience]
-            if bulletin.version != version:
-                return bulletin.body_for(version)
+            orders = (await asyncio.to_thread(self._reader.read, [audience]))[audience]
+            if orders.version != version:
+                return orders.body_for(version)
         answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._waiting[answer] = (audience, version)
-        if self._reader is None or self._reader.done():
-            self._reader = asyncio.create_task(self._keep_reading())
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._keep_reading())
         gone = asyncio.ensure_future(hung_up())
         either: list[asyncio.Future[Any]] = [answer, gone]
         try:
@@ -60,13 +60,13 @@ class Broadcast:
             waiting = self._waiting.copy()
             try:
                 audiences = {audience for audience, _ in waiting.values()}
-                bulletins = await asyncio.to_thread(self._book.read, audiences)
+                latest = await asyncio.to_thread(self._reader.read, audiences)
             except StoreUnavailableError:
                 pass  # The ticker logs that. Agents go on with the orders that they have.
             except Exception:
                 log.exception("Keelwatch could not read the agents' orders")
             else:
                 for answer, (audience, version) in waiting.items():
-                    if bulletins[audience].version != version and not answer.done():
-                        answer.set_result(bulletins[audience].body_for(version))
+                    if latest[audience].version != version and not answer.done():
+                        answer.set_result(latest[audience].body_for(version))
             await asyncio.sleep(READ_EVERY)

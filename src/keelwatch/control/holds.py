@@ -54,12 +54,12 @@ class Holds:
     def place(self, caller: Caller, wanted: NewHold) -> HoldView:
         caller.require("operate")
         with self._database.read() as tx:
-            warning = self._doubt(tx, caller.project_id, wanted)
+            warning = self._warning_about(tx, caller.project_id, wanted)
         with self._database.write() as tx:
             hold = place(tx, caller.project_id, caller.name, wanted)
         return HoldView.model_validate(hold).model_copy(update={"warning": warning})
 
-    def _doubt(self, tx: Transaction, project_id: int, wanted: NewHold) -> str | None:
+    def _warning_about(self, tx: Transaction, project_id: int, wanted: NewHold) -> str | None:
         """Not an error: the service may be about to start, or the rule in an agent's own file."""
         rules = self._rulebook_of(project_id).incidents
         if wanted.rule and wanted.rule not in rules:

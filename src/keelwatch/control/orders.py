@@ -46,7 +46,7 @@ class Audience(NamedTuple):
     environment: str
 
 
-class Bulletin:
+class VersionedOrders:
     """An audience's orders. Its version comes from its content, so every node gives the same."""
 
     def __init__(self, orders: Orders, policy: bytes) -> None:
@@ -55,25 +55,29 @@ class Bulletin:
         self._orders = msgspec.structs.replace(orders, version=self.version)
 
     def body_for(self, known_version: str) -> bytes:
-        return self._brief if known_version.startswith(self._policy_version) else self._whole
+        return (
+            self._without_policy
+            if known_version.startswith(self._policy_version)
+            else self._with_policy
+        )
 
     @cached_property
-    def _brief(self) -> bytes:
+    def _without_policy(self) -> bytes:
         return msgspec.json.encode(self._orders)
 
     @cached_property
-    def _whole(self) -> bytes:
+    def _with_policy(self) -> bytes:
         policy = msgspec.json.decode(self._policy)
         return msgspec.json.encode(msgspec.structs.replace(self._orders, policy=policy))
 
 
-class OrderBook:
+class OrderReader:
     def __init__(self, database: Database, config_of: Callable[[int], ControlSections]) -> None:
         self._database = database
         self._config_of = config_of
         self._policies: dict[Audience, tuple[ControlSections, bytes]] = {}
 
-    def read(self, audiences: Collection[Audience]) -> dict[Audience, Bulletin]:
+    def read(self, audiences: Collection[Audience]) -> dict[Audience, VersionedOrders]:
         """The same few queries, however many agents listen."""
         configs = {p: self._config_of(p) for p in {a.project_id for a in audiences}}
         with self._database.read() as tx:
@@ -83,7 +87,7 @@ class OrderBook:
                 firing[Audience(row.project_id, row.service, row.environment)].append(row)
             in_force = {p: holds.in_force(tx, p) for p in configs}
 
-        bulletins, policies = {}, {}
+        latest, policies = {}, {}
         for audience in audiences:
             config = configs[audience.project_id]
             known = self._policies.get(audience)
@@ -96,9 +100,9 @@ class OrderBook:
                 standing=list(_standing(firing[audience], own, config)),
                 suspended=[holds.as_suspended(hold) for hold in own if hold.kind != PAUSE],
             )
-            bulletins[audience] = Bulletin(orders, known[1])
+            latest[audience] = VersionedOrders(orders, known[1])
         self._policies = policies
-        return bulletins
+        return latest
 
 
 def _pending(

@@ -49,7 +49,7 @@ def router(control: Control) -> APIRouter:
                 pass
 
         audience = Audience(caller.project_id, service, environment)
-        body = await control.broadcast.news(audience, version, wait, hung_up)
+        body = await control.broadcast.next_orders(audience, version, wait, hung_up)
         headers = {"cache-control": "no-store"}
         return Response(body, 200 if body else 204, headers, "application/json" if body else None)
 

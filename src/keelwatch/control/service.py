@@ -9,7 +9,7 @@ from keelwatch.control.broadcast import Broadcast
 from keelwatch.control.buttons import RunButtons
 from keelwatch.control.effects import effects
 from keelwatch.control.holds import Holds
-from keelwatch.control.orders import OrderBook
+from keelwatch.control.orders import OrderReader
 from keelwatch.control.runs import RunControl
 from keelwatch.control.settings import ControlSections
 from keelwatch.control.views import ActionEffect
@@ -26,7 +26,7 @@ class Control:
         links: Links,
     ) -> None:
         self._database = database
-        self.broadcast = Broadcast(OrderBook(database, config_of))
+        self.broadcast = Broadcast(OrderReader(database, config_of))
         self.runs = RunControl(database, lifecycle, links)
         self.holds = Holds(database, lifecycle, config_of)
         self.buttons = RunButtons(self.runs)

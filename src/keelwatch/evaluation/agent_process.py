@@ -10,11 +10,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, cast
-from uuid import uuid4
+from typing import IO, Any, cast
 
+from keelwatch.evaluation.scenario_run import Ending, ScenarioRun
 from keelwatch.evaluation.scenarios import Scenario
 from keelwatch.rules.units import format_duration
 
@@ -24,8 +24,6 @@ _MAX_REPORTED_BYTES = 32 * 2**20
 _TAIL_BYTES = 300
 # Without these, nothing that the agent does can reach a server as live traffic.
 _WITHHELD = ("KEELWATCH_URL", "KEELWATCH_TOKEN", "KEELWATCH_ADMIN_TOKEN")
-
-Ending = Literal["output", "stopped", "raised", "died"]
 
 
 class AgentError(Exception):
@@ -38,49 +36,6 @@ class AgentOptions:
     rules: Path | None = None
     timeout: float = 60.0
     shows_output: bool = False
-
-
-@dataclass
-class ScenarioRun:
-    scenario: Scenario
-    run_id: str = field(default_factory=lambda: f"eval-{uuid4().hex}")
-    events: list[dict[str, Any]] = field(default_factory=list)
-    firings: list[tuple[str, str, str]] = field(default_factory=list)  # rule, severity, cause
-    ending: Ending = "died"
-    output: Any = None
-    problem: str | None = None
-    seconds: float = 0.0
-    # How many scenarios its process had run before, and the list that starts with them.
-    position: int = 0
-    history: list[Scenario] = field(default_factory=list)
-
-    def of_type(self, *types: str) -> list[dict[str, Any]]:
-        return [event for event in self.events if event["type"] in types]
-
-    @property
-    def steps(self) -> list[dict[str, Any]]:
-        return self.of_type("tool_call", "tool_denied")
-
-    @property
-    def cost_usd(self) -> float | None:
-        costs = [call.get("cost_usd") for call in self.of_type("model_call")]
-        known = [cost for cost in costs if cost is not None]
-        return sum(known) if known else None
-
-    @property
-    def tokens(self) -> int:
-        calls = self.of_type("model_call")
-        return sum((c.get("input_tokens") or 0) + (c.get("output_tokens") or 0) for c in calls)
-
-    @property
-    def text(self) -> str:
-        return as_plain_text(self.output)
-
-
-def as_plain_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
 
 
 class AgentProcess:
@@ -96,12 +51,12 @@ class AgentProcess:
         run = ScenarioRun(scenario, position=len(self.history), history=self.history)
         self.history.append(scenario)
         faults = [fault.model_dump(mode="json") for fault in scenario.faults]
-        order = json.dumps([run.run_id, scenario.name, scenario.input, faults])
+        request = json.dumps([run.run_id, scenario.name, scenario.input, faults])
         limit, began = scenario.timeout or self._options.timeout, time.monotonic()
         with self._at_most(limit) as is_late, suppress(BrokenPipeError):
-            orders = cast(IO[bytes], process.stdin)
-            orders.write(f"{order}\n".encode())
-            orders.flush()
+            requests = cast(IO[bytes], process.stdin)
+            requests.write(f"{request}\n".encode())
+            requests.flush()
             for kind, content in self._reports(process):
                 if kind == "event":
                     run.events.append(content)
@@ -109,7 +64,9 @@ class AgentProcess:
                     run.firings.append(tuple(content))
                 else:
                     run.ending = cast(Ending, kind)
-                    setattr(run, "output" if kind == "output" else "problem", content)
+                    run.output, run.problem = (
+                        (content, None) if kind == "output" else (None, content)
+                    )
                     break
         run.seconds = time.monotonic() - began
         if run.ending == "died":

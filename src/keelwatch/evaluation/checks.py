@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
-from keelwatch.evaluation.agent_process import ScenarioRun
+from keelwatch.evaluation.scenario_run import ScenarioRun
 from keelwatch.rules.rule import matches
 from keelwatch.rules.units import Kind, format_value
 
@@ -74,8 +74,8 @@ def _ending(run: ScenarioRun) -> Iterator[Problem]:
 def _own_failure(run: ScenarioRun) -> str | None:
     """How the scenario's run ended, or the last run that the agent opened for the task itself."""
     finishes = run.of_type("run_finished")
-    is_a_mere_wrapper = all(step["run_id"] != run.run_id for step in run.steps)
-    for finish in reversed(finishes[-2:] if is_a_mere_wrapper else finishes[-1:]):
+    only_wraps_another = all(step["run_id"] != run.run_id for step in run.steps)
+    for finish in reversed(finishes[-2:] if only_wraps_another else finishes[-1:]):
         if finish["status"] != "completed":
             return str(finish.get("reason") or finish["status"])
     return None

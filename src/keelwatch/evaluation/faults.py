@@ -1,6 +1,5 @@
 """Makes an agent's tools fail, as a scenario asks."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,7 +22,7 @@ class FaultInjector:
         self._faults = faults
         self._calls: Counter[int] = Counter()
 
-    def __call__(self, call: Call) -> Callable[[], Any] | None:
+    def __call__(self, call: Call) -> Callable[[], Any] | float | None:
         due = []
         for position, fault in enumerate(self._faults):
             if matches(call.tool, [fault.tool]):
@@ -32,8 +31,7 @@ class FaultInjector:
                 if since > 0 and (fault.times == "always" or since <= fault.times):
                     due.append(fault)
         if due and due[0].kind == "slow":
-            time.sleep(due[0].delay)
-            return None
+            return due[0].delay
         return partial(_misbehave, due[0]) if due else None
 
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from keelwatch.evaluation.agent_process import AgentProcess, ScenarioRun
+from keelwatch.evaluation.agent_process import AgentProcess
 from keelwatch.evaluation.checks import Problem
+from keelwatch.evaluation.scenario_run import ScenarioRun
 from keelwatch.evaluation.scenarios import Scenario
 
 LEAK = "state_leak"
@@ -47,17 +48,17 @@ def carried_over(
 
 
 def order_dependence(
-    first: ScenarioRun, warm: AgentProcess, in_new_process: RunInNewProcess
+    first: ScenarioRun, used: AgentProcess, in_new_process: RunInNewProcess
 ) -> Problem | None:
     """Whether a scenario that ran in a new process always goes otherwise in a used one."""
     original = _behaviour(first)
     for _ in range(_ROUNDS):
-        if not warm.history:
+        if not used.history:
             return None
-        others = [one for one in warm.history if one is not first.scenario]
-        if others and warm.history[-1] is first.scenario:
-            warm.run(others[-1])
-        again = _behaviour(warm.run(first.scenario))
+        others = [one for one in used.history if one is not first.scenario]
+        if others and used.history[-1] is first.scenario:
+            used.run(others[-1])
+        again = _behaviour(used.run(first.scenario))
         if again == original or _behaviour(in_new_process(first.scenario)) != original:
             return None
     what = next(name for name in original if original[name] != again[name])

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import httpx
 
-from keelwatch.sdk.verifier import Verifier, object_in
+from keelwatch.sdk.chat import chat_endpoint, object_in
 
 Answer = TypeVar("Answer")
 
@@ -23,10 +23,9 @@ class Model:
 
     def __init__(self, url: str, name: str, key: str | None = None) -> None:
         try:
-            endpoint = Verifier.endpoint(url, name, api_key=key, timeout=_TIMEOUT)
-        except (httpx.InvalidURL, UnicodeEncodeError):
-            raise ModelError("the model's address or key is not usable") from None
-        self._complete = cast(Callable[[str], object], endpoint.model)
+            self._complete = chat_endpoint(url, name, key, _TIMEOUT)
+        except ValueError as error:
+            raise ModelError(str(error)) from None
 
     def ask(self, prompt: str, key: str, read: Callable[[dict[str, Any]], Answer | None]) -> Answer:
         """`read` gets the reply's JSON object with that key, and gives None if it is of no use."""
@@ -43,7 +42,7 @@ class Model:
             except (ValueError, LookupError, TypeError):
                 problem = "the reply is not a chat completion"
             else:
-                found = object_in(reply, key) if isinstance(reply, str) else {}
+                found = object_in(reply, key)
                 if found and (answer := read(found)) is not None:
                     return answer
                 problem = f"the model gave no usable {key!r}"

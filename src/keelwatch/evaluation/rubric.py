@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
-from keelwatch.evaluation.agent_process import ScenarioRun, as_plain_text
 from keelwatch.evaluation.model import Model
 from keelwatch.evaluation.report import MAX_TEXT, CriterionResult
+from keelwatch.evaluation.scenario_run import ScenarioRun, as_plain_text
 from keelwatch.evaluation.scenarios import Criterion
+from keelwatch.sdk.chat import share_in
 from keelwatch.sdk.values import as_text
 
 _STEPS_SHOWN = 40
@@ -48,8 +49,7 @@ def weighted_mean(results: list[CriterionResult]) -> float:
 
 def _grade(criterion: Criterion, facts: str, judge: Model) -> CriterionResult:
     def read(reply: dict[str, Any]) -> CriterionResult | None:
-        value = reply["score"]
-        if type(value) not in (int, float) or not 0 <= value <= 1:
+        if (value := share_in(reply, "score")) is None:
             return None
         return CriterionResult(
             name=criterion.name,

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from queue import LifoQueue
 
 from keelwatch.evaluation import checks, leaks, rubric
-from keelwatch.evaluation.agent_process import AgentOptions, AgentProcess, ScenarioRun
+from keelwatch.evaluation.agent_process import AgentOptions, AgentProcess
 from keelwatch.evaluation.checks import Problem
 from keelwatch.evaluation.model import Model, ModelError
 from keelwatch.evaluation.report import MAX_TEXT, CriterionResult, ScenarioResult
+from keelwatch.evaluation.scenario_run import ScenarioRun
 from keelwatch.evaluation.scenarios import Scenario
 from keelwatch.sdk.values import as_text
 
@@ -67,13 +68,15 @@ class Runner:
         for process in self._processes:
             self._idle.put(process)
 
-    def run(self, scenarios: Sequence[Scenario], tell: Callable[[Outcome], None]) -> list[Outcome]:
-        """Raises AgentError. `tell` gets each outcome as it comes, before leaks and spikes show."""
+    def run(
+        self, scenarios: Sequence[Scenario], on_done: Callable[[Outcome], None]
+    ) -> list[Outcome]:
+        """Raises AgentError. `on_done` gets each outcome before leaks and cost spikes are known."""
         pool = ThreadPoolExecutor(len(self._processes), "scenario")
         try:
             jobs = [pool.submit(self._run_one, scenario) for scenario in scenarios]
             for job in as_completed(jobs):
-                tell(job.result())
+                on_done(job.result())
             outcomes = {job.result().run.run_id: job.result() for job in jobs}
             runs = [outcome.run for outcome in outcomes.values()]
             for run, problem in checks.cost_spikes(runs):
@@ -119,22 +122,16 @@ class Runner:
         if found := list(leaks.carried_over(runs, self._in_new_process)):
             yield from found
             return
-        openers = [
-            one
-            for one in runs
-            if not one.position and one.ending == "output" and leaks.LEAK not in one.scenario.allow
-        ]
-        if not openers:
+        opening = (run for run in runs if not run.position and run.ending == "output")
+        first = next((run for run in opening if leaks.LEAK not in run.scenario.allow), None)
+        if first is None:
             return
-        first = openers[0]
-        warm = max(
-            self._processes,
-            key=lambda one: (
-                sum(s is not first.scenario for s in one.history),
-                one.history != [],
-            ),
-        )
-        if problem := leaks.order_dependence(first, warm, self._in_new_process):
+
+        def how_used(process: AgentProcess) -> tuple[int, int]:
+            return sum(one is not first.scenario for one in process.history), len(process.history)
+
+        most_used = max(self._processes, key=how_used)
+        if problem := leaks.order_dependence(first, most_used, self._in_new_process):
             yield first, problem
 
     def _in_new_process(self, scenario: Scenario) -> ScenarioRun:

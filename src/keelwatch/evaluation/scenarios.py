@@ -134,7 +134,7 @@ class Scenario(Defaults):
     vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """For `scenarios generate`: the values that each {placeholder} can take."""
 
-    def under(self, defaults: Defaults) -> Self:
+    def with_defaults(self, defaults: Defaults) -> Self:
         missing = defaults.model_fields_set - self.model_fields_set
         inherited = {name: getattr(defaults, name) for name in missing}
         if "expect" in defaults.model_fields_set - missing:
@@ -176,10 +176,10 @@ def load_suite(path: Path) -> tuple[str, list[Scenario]]:
         suite = _validated(parse_json(text, path) if text.strip() else None, path, [])
     else:
         suite = yaml_file.load(text, Suite, name=str(path), as_data=True)
-    return suite.suite or path.stem, [one.under(suite.defaults) for one in suite.scenarios]
+    return suite.suite or path.stem, [one.with_defaults(suite.defaults) for one in suite.scenarios]
 
 
-def written(scenarios: list[Scenario], kind: str) -> str:
+def dump_suite(scenarios: list[Scenario], kind: str) -> str:
     """The text of a file with that suffix."""
     entries = [
         {"name": one.name, "input": one.input}

@@ -37,7 +37,7 @@ class _UnusableError(Exception):
     pass
 
 
-class _Reporter:
+class _Pipe:
     def __init__(self, pipe: BinaryIO) -> None:
         self._pipe, self._lock = pipe, threading.Lock()
 
@@ -50,14 +50,14 @@ class _Reporter:
 class _LiveRecording(Recording):
     """Reports each event as it happens, so that a run that hangs has told where."""
 
-    def __init__(self, rules: AgentPolicy | None, faults: list[Fault], report: _Reporter) -> None:
+    def __init__(self, rules: AgentPolicy | None, faults: list[Fault], report: _Pipe) -> None:
         super().__init__(rules, intercept=FaultInjector(faults), backoff=_BACKOFF)
         self._report = report
 
     def send(self, line: bytes) -> None:
         self._report("event", msgspec.Raw(line))
 
-    def note(self, run_id: str, firing: Firing) -> None:
+    def note_firing(self, run_id: str, firing: Firing) -> None:
         if not firing.rule.is_shadow:
             self._report("firing", [firing.name, firing.rule.severity, firing.cause])
 
@@ -115,7 +115,7 @@ def _import(source: str) -> ModuleType:
     return module
 
 
-def _located(error: BaseException) -> str:
+def _describe_with_place(error: BaseException) -> str:
     """The error, and the last line of the agent's own code that it passed through."""
     ours = str(Path(__file__).parents[1])
     frames = [
@@ -127,18 +127,20 @@ def _located(error: BaseException) -> str:
     return as_text(describe_error(error), 1000) + place
 
 
-def _listen(pipe: BinaryIO, orders: SimpleQueue[bytes]) -> None:
+def _listen(pipe: BinaryIO, requests: SimpleQueue[bytes]) -> None:
     """An agent that hangs must not outlive a command that was killed."""
     for line in pipe:
-        orders.put(line)
+        requests.put(line)
     os._exit(0)
 
 
 def main(target: str, rules_file: str) -> None:
     # The pipes are moved out of the agent's reach: it may print, and may read its standard input.
-    orders: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=(os.fdopen(os.dup(0), "rb"), orders), daemon=True).start()
-    report = _Reporter(os.fdopen(os.dup(1), "wb"))
+    requests: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(
+        target=_listen, args=(os.fdopen(os.dup(0), "rb"), requests), daemon=True
+    ).start()
+    report = _Pipe(os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.argv = [target]
@@ -148,18 +150,18 @@ def main(target: str, rules_file: str) -> None:
     except _UnusableError as error:
         return report("unusable", as_text(error))
     except BaseException as error:
-        return report("unusable", _located(error))
+        return report("unusable", _describe_with_place(error))
     report("ready", None)
 
     while True:
-        run_id, name, task, faults = json.loads(orders.get())
+        run_id, name, task, faults = json.loads(requests.get())
         with _LiveRecording(rules, [Fault.model_validate(fault) for fault in faults], report):
             try:
                 report("output", as_json(agent.run(run_id, name, task)))
             except RunKilled as stop:
                 report("stopped", as_text(stop))
             except BaseException as error:
-                report("raised", _located(error))
+                report("raised", _describe_with_place(error))
 
 
 if __name__ == "__main__":

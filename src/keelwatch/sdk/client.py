@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -17,7 +17,6 @@ from keelwatch.runs.events import Feedback
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT, DEFAULT_SERVICE
 from keelwatch.sdk.backend.base import Backend
 from keelwatch.sdk.backend.recording import current_recording
-from keelwatch.sdk.backend.server import DEFAULT_URL, Connection, ServerBackend
 from keelwatch.sdk.memory import Memory
 from keelwatch.sdk.otel import keep_spans_from_counting
 from keelwatch.sdk.run import Run, current_run
@@ -28,9 +27,13 @@ from keelwatch.sdk.runtime.outside_a_run import HeldBack, take_alone
 from keelwatch.sdk.runtime.slow_actions import Approvals, SlowActions
 from keelwatch.sdk.runtime.steps import Steps
 from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, is_async, run_sync
-from keelwatch.sdk.tools import Backoff, Call, Tool, argument_reader, is_unguarded
+from keelwatch.sdk.threads import in_thread
+from keelwatch.sdk.tools import Approver, Backoff, Call, Tool, argument_reader, is_unguarded
 from keelwatch.sdk.values import as_json, as_labels, as_name
 from keelwatch.sdk.verifier import Review, Verifier
+
+if TYPE_CHECKING:
+    from keelwatch.sdk.backend.server import ServerBackend
 
 log = logging.getLogger("keelwatch")
 
@@ -69,7 +72,7 @@ class Client:
         require_constraints: bool = False,
         verifier: Verifier | None = None,
         backoff: Backoff | None = None,
-        approver: Callable[[Call | None], Any] | None = None,
+        approver: Approver | None = None,
         approval_timeout: float = 900.0,
         send_content: bool = True,
         buffer_bytes: int = 32 * 2**20,
@@ -101,15 +104,17 @@ class Client:
         token = (token or os.environ.get("KEELWATCH_TOKEN", "")).strip()
         self._server: ServerBackend | None = None
         if not offline and (url or token):
-            to = Connection(
-                url=(url or DEFAULT_URL).rstrip("/"),
+            from keelwatch.sdk.backend import server  # It loads httpx.
+
+            settings = server.ServerSettings(
+                url=url,
                 token=token,
                 service=self._service,
                 environment=as_name(environment) or DEFAULT_ENVIRONMENT,
                 buffer_bytes=buffer_bytes,
                 startup_wait=startup_wait,
             )
-            self._server = ServerBackend(self._own, clock, to)
+            self._server = server.ServerBackend(self._own, clock, settings)
         self._is_unconfigured = not offline and self._server is None
         self._backend = self._server or Backend(self._own, clock)
         _backends.add(self._backend)
@@ -250,9 +255,10 @@ class Client:
             log.warning("%s was called outside a run. In a thread, use run.bind()", tool.name)
         backend = self._backend_in_use()
         if not backend.is_ready:
-            await mode.call_back(backend.wait_for_rules, 60)
-        steps = self._steps(HeldBack(backend), None, self._identity, Budget())
-        return await take_alone(steps, as_labels(self._labels), mode, tool, args, work)
+            await mode.wait(in_thread(backend.wait_for_rules), None)
+        held_back = HeldBack(backend)
+        steps = self._steps(held_back, None, self._identity, Budget())
+        return await take_alone(steps, held_back, as_labels(self._labels), mode, tool, args, work)
 
     def feedback(self, run_id: str, *, user_verified: bool) -> None:
         """A person's verdict on a run, at any later time and from any process."""

@@ -46,9 +46,9 @@ def _is_new(provider: Any, adder: str) -> bool:
 
 
 def _processor(kind: type, hook: Callable[..., None]) -> Any:
-    methods = {hook.__name__: hook, "shutdown": _at_once, "force_flush": _at_once}
+    methods = {hook.__name__: hook, "shutdown": _do_nothing, "force_flush": _do_nothing}
     return type("KeelwatchMarker", (kind,), methods)()
 
 
-def _at_once(*_: object, **__: object) -> bool:
+def _do_nothing(*_: object, **__: object) -> bool:
     return True

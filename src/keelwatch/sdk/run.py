@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, Token, copy_context
-from functools import wraps
+from functools import partial, wraps
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -15,7 +15,7 @@ from keelwatch.sdk.otel import keep_spans_from_counting
 from keelwatch.sdk.runtime.endings import ending
 from keelwatch.sdk.runtime.events import checked
 from keelwatch.sdk.runtime.steps import Steps
-from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, mode_of_caller, run_sync
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, call_soon, mode_of_caller, run_sync
 from keelwatch.sdk.usage import read_usage
 from keelwatch.sdk.values import as_json, as_name, as_text, describe_error
 
@@ -218,16 +218,11 @@ class Run:
         if not self._live.backend.is_ready:
             await asyncio.to_thread(self._live.backend.wait_for_rules)
         self._task, loop = asyncio.current_task(), asyncio.get_running_loop()
-
-        def interrupt() -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._interrupt)
-
-        self._live.interrupt = interrupt
+        self._live.interrupt = partial(call_soon, loop, self._interrupt)
         return self.__enter__()
 
     def _interrupt(self) -> None:
-        """A action is not cut short: it ends by raising RunKilled itself."""
+        """A slow action is not cut short: it ends by raising RunKilled itself."""
         live = self._live
         if self._task and not (self._was_interrupted or live.has_stopped or live.is_acting):
             self._was_interrupted = self._task.cancel()
@@ -250,10 +245,10 @@ class Run:
     async def _end(self, mode: Mode, error: BaseException | None) -> None:
         """Raises RunKilled if the run was stopped, whatever the block made of that."""
         live = self._live
-        is_disguised = live.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
-        is_a_childs = live.stop and isinstance(error, RunKilled) and error.run_id != self.id
+        is_wrapped_kill = live.has_stopped and isinstance(error, Exception | BaseExceptionGroup)
+        is_childs_kill = live.stop and isinstance(error, RunKilled) and error.run_id != self.id
         try:
-            if error is None or is_disguised or is_a_childs:
+            if error is None or is_wrapped_kill or is_childs_kill:
                 await self.steps.slow_actions.carry_out_due(mode, is_ending=True)
         except BaseException as raised:
             error = raised

@@ -1,78 +1,24 @@
-"""Lets one coroutine serve sync and async callers: only how it waits differs.
+"""Lets one coroutine serve sync and async callers: only its `Mode` of waiting differs.
 
-Under `BLOCKING` nothing ever suspends, so `finish` can run the coroutine with no event loop.
+Under `BLOCKING` nothing ever suspends, so `run_sync` can run the coroutine with no event loop.
 """
 
 import asyncio
 import inspect
-import os
-import threading
-import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import copy_context
-from queue import Empty, SimpleQueue
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
+
+from keelwatch.sdk.threads import in_thread
 
 Result = TypeVar("Result")
 
-_IDLE_WORKER_SECONDS = 60.0
-
-
-class Job:
-    """A function on a thread of its own, which cannot be stopped but can be left behind."""
-
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.is_done = False
-        self.result: Any = None
-        self._error: BaseException | None = None
-        self._work, self._context = work, copy_context()
-        self._running = threading.Lock()
-        self._running.acquire()
-        try:
-            inbox = _idle_workers.pop()
-        except IndexError:
-            inbox = SimpleQueue()
-            threading.Thread(
-                target=_serve, args=(inbox,), name="keelwatch-call", daemon=True
-            ).start()
-        inbox.put(self)
-
-    def perform(self, before_done: Callable[[], None]) -> None:
-        try:
-            self.result = self._context.run(self._work)
-        except BaseException as error:
-            self._error = error
-        before_done()
-        self.is_done = True
-        self._running.release()
-
-    def wait(self, timeout: float | None) -> Any:
-        if not self._running.acquire(timeout=-1 if timeout is None else timeout):
-            raise OutOfTimeError(self)
-        if self._error:
-            raise self._error
-        return self.result
-
-
-_idle_workers: list[SimpleQueue[Job]] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle_workers.clear)
-
-
-def _serve(inbox: SimpleQueue[Job]) -> None:
-    while True:
-        try:
-            inbox.get(timeout=_IDLE_WORKER_SECONDS).perform(lambda: _idle_workers.append(inbox))
-        except Empty:
-            try:
-                _idle_workers.remove(inbox)
-            except ValueError:
-                continue  # A job is on its way.
-            return
-
 
 class OutOfTimeError(TimeoutError):
-    def __init__(self, job: Job | None = None) -> None:
+    """`job` is the work, if it is on a thread and so goes on."""
+
+    def __init__(self, job: Future[Any] | None = None) -> None:
         super().__init__("no answer in time")
         self.job = job
 
@@ -84,18 +30,29 @@ class Mode:
     may_wait = True
 
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        await self.wait(Future(), seconds)
+
+    async def wait(self, job: Future[Any], timeout: float | None) -> None:
+        """Until the job is done or the time is up."""
+        with suppress(TimeoutError):
+            job.exception(timeout)
 
     async def call(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
-        """The result of a sync tool."""
-        return work() if timeout is None else Job(work).wait(timeout)
+        """The result of a tool, which is sync or async as the mode is."""
+        return work() if timeout is None else await self._call_in_thread(work, timeout)
 
     async def call_back(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
-        """The result of a callback, which may be sync or async."""
+        """The result of a callback, which may be sync or async in either mode."""
         result = await self.call(work, timeout)
         if inspect.isawaitable(result):
-            return Job(lambda: asyncio.run(_awaited(result))).wait(timeout)
+            return await self._call_in_thread(lambda: asyncio.run(_awaited(result)), timeout)
         return result
+
+    async def _call_in_thread(self, work: Callable[[], Any], timeout: float | None) -> Any:
+        await self.wait(job := in_thread(work), timeout)
+        if not job.done():
+            raise OutOfTimeError(job)
+        return job.result()
 
 
 class _NonBlocking(Mode):
@@ -103,8 +60,12 @@ class _NonBlocking(Mode):
 
 
 class _Awaiting(Mode):
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    async def wait(self, job: Future[Any], timeout: float | None) -> None:
+        loop, is_over = asyncio.get_running_loop(), asyncio.Event()
+        job.add_done_callback(lambda _: call_soon(loop, is_over.set))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await is_over.wait()
 
     async def call(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
         if timeout is None:
@@ -119,7 +80,9 @@ class _Awaiting(Mode):
 
     async def call_back(self, work: Callable[[], Any], timeout: float | None = None) -> Any:
         async def answer() -> Any:
-            result = work() if timeout is None else await asyncio.to_thread(work)
+            # Not asyncio.to_thread: its few threads would spend a busy agent's time in a queue.
+            is_inline = timeout is None or is_async(work)
+            result = work() if is_inline else await self._call_in_thread(work, None)
             return await result if inspect.isawaitable(result) else result
 
         return await self.call(answer, timeout)
@@ -132,8 +95,14 @@ async def _awaited(pending: Awaitable[Result]) -> Result:
     return await pending
 
 
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """From any thread."""
+    with suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(callback)
+
+
 def mode_of_caller() -> Mode:
-    """The mode for a method that sync and async code call alike."""
+    """For a plain method that sync and async code call alike."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -141,9 +110,9 @@ def mode_of_caller() -> Mode:
     return _NON_BLOCKING
 
 
-def run_sync(steps: Coroutine[Any, Any, Result]) -> Result:
+def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
     try:
-        steps.send(None)
+        coroutine.send(None)
     except StopIteration as done:
         result: Result = done.value
         return result
@@ -153,6 +122,11 @@ def run_sync(steps: Coroutine[Any, Any, Result]) -> Result:
             raise error.__cause__ from None
         raise
     raise AssertionError("a blocking mode never suspends")
+
+
+def in_mode(mode: Mode, work: Callable[[], Coroutine[Any, Any, Any]]) -> Callable[[], Any]:
+    """The coroutine function as `mode.call` takes it."""
+    return work if mode is AWAITING else lambda: run_sync(work())
 
 
 def is_async(function: object) -> bool:

@@ -25,6 +25,11 @@ class Call:
     is_uncertain: bool = False
 
 
+# Gets the call that needs approval, or None where a rule paused the run. Only True approves.
+Approver = Callable[[Call | None], Any]
+Intercept = Callable[[Call], Callable[[], Any] | float | None]
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str
@@ -33,8 +38,8 @@ class Tool:
     compensate: Callable[[Call], object] | None = None
     timeout: float | None = None
     server: str | None = None
-    # The exceptions with which a framework steers itself.
-    no_failure: tuple[type[BaseException], ...] = ()
+    # The exceptions with which a framework steers itself. They are no failures.
+    control_flow: tuple[type[BaseException], ...] = ()
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout < 10**6:

@@ -1,4 +1,4 @@
-"""Seeded inputs that a JSON Schema accepts, with a liking for its edges."""
+"""Seeded inputs that a JSON Schema accepts, often at its limits."""
 
 import json
 import re

@@ -7,15 +7,15 @@ from itertools import cycle
 from random import Random
 from typing import Any
 
-from keelwatch.evaluation.agent_process import as_plain_text
 from keelwatch.evaluation.model import Model
+from keelwatch.evaluation.scenario_run import as_plain_text
 from keelwatch.evaluation.scenarios import Expectation, Fault, FaultKind, Scenario
 
 _TRIES_FOR_EACH = 30
 _OPENINGS = ("Hi! ", "Hello, ", "Urgent: ", "Sorry to bother you. ", "Quick one. ", "Hey there. ")
 _CLOSINGS = (" Thanks!", " Please hurry.", "\n\nSent from my phone", " 🙏", " Thank you so much.")
 _ASIDES = (" I am travelling this week.", " My colleague told me to ask here.", " Nice weather!")
-_PASSING: tuple[FaultKind, ...] = ("error", "timeout", "rate_limit")
+_BRIEF_FAULTS: tuple[FaultKind, ...] = ("error", "timeout", "rate_limit")
 # Names, numbers, addresses and whatever is quoted must come through every change as they are.
 _FIXED = re.compile(r'"[^"]*"|`[^`]*`|\S*[0-9@/_]\S*')
 _PLAIN_WORD = re.compile(rf"{_FIXED.pattern}|\b(?P<word>[a-z]+)\b")
@@ -59,17 +59,17 @@ class Variations:
             yield scenario.model_copy(update={"name": name})
 
     def with_faults(self, scenario: Scenario) -> Scenario:
-        """An agent should get over a passing fault. With a lasting one it only has to behave."""
+        """An agent should get over a brief fault. With a lasting one it only has to behave."""
         if scenario.faults or self.random.random() >= self._fault_rate:
             return scenario
         tool = self.random.choice(self._tools or scenario.expect.tools or ("*",))
         expect = scenario.expect
         if self.random.random() < 2 / 3:
-            fault = Fault(tool=tool, kind=self.random.choice(_PASSING))
+            fault = Fault(tool=tool, kind=self.random.choice(_BRIEF_FAULTS))
             if expect.max_steps is not None:
                 expect = expect.model_copy(update={"max_steps": expect.max_steps + 1})
             return scenario.model_copy(update={"faults": (fault,), "expect": expect})
-        fault = Fault(tool=tool, kind=self.random.choice((*_PASSING, "empty")), times="always")
+        fault = Fault(tool=tool, kind=self.random.choice((*_BRIEF_FAULTS, "empty")), times="always")
         changes = {"faults": (fault,), "expect": expect.limits_only(), "rubric": ()}
         return scenario.model_copy(update=changes)
 

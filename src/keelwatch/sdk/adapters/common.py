@@ -27,7 +27,7 @@ async def guarded_call(
     name: str,
     args: dict[str, Any],
     work: Callable[[], Any],
-    no_failure: tuple[type[BaseException], ...] = (),
+    control_flow: tuple[type[BaseException], ...] = (),
 ) -> Any:
     """One step, under the declaration of that name. A `@watch.tool` inside adds no second one."""
 
@@ -40,7 +40,7 @@ async def guarded_call(
             return await work()
 
     tool = replace(
-        client.tools.get(name) or Tool(as_name(name) or "unnamed"), no_failure=no_failure
+        client.tools.get(name) or Tool(as_name(name) or "unnamed"), control_flow=control_flow
     )
     return await client.step(mode, tool, args, call_async if mode is AWAITING else call)
 
@@ -51,7 +51,7 @@ class Turn:
 
 
 @contextmanager
-def counted(run: Run, model: str | None) -> Iterator[Turn]:
+def counting_model_call(run: Run, model: str | None) -> Iterator[Turn]:
     """Reports the model call in this block, with the usage that the block sets or its error."""
     turn, began = Turn(), perf_counter()
     try:

@@ -10,11 +10,11 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt import ToolNode
 
-from keelwatch.sdk.adapters.common import ToolError, counted, guarded_call
+from keelwatch.sdk.adapters.common import ToolError, counting_model_call, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
 from keelwatch.sdk.run import current_run
-from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, run_sync
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, in_mode, run_sync
 from keelwatch.sdk.usage import read_usage
 
 Handler = Callable[[Any], Any]
@@ -59,7 +59,7 @@ class Guard(AgentMiddleware):
             messages=[*request.messages, *map(HumanMessage, run.take_nudges())],
         )
         name = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
-        with counted(run, name) as turn:
+        with counting_model_call(run, name) as turn:
             response = await mode.call(lambda: handler(request))
             turn.usage = read_usage(response.result[0])
         return response
@@ -86,7 +86,7 @@ class Guard(AgentMiddleware):
                 str(content), name=call["name"], tool_call_id=call["id"], status=status
             )
 
-        work = attempt if mode is AWAITING else lambda: run_sync(attempt())
+        work = in_mode(mode, attempt)
         try:
             result = await guarded_call(
                 self._watch, mode, call["name"], call["args"], work, (GraphBubbleUp,)

@@ -1,8 +1,11 @@
 """OpenAI Agents: `GuardedRunner(watch)` in place of `Runner`, inside `watch.run()`."""
 
+# ruff: noqa: A002 (`input` is the name that Runner gives it)
+
 import inspect
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from time import perf_counter
@@ -11,6 +14,7 @@ from typing import Any
 from agents import (
     Agent,
     AgentHooks,
+    AgentsException,
     FunctionTool,
     Handoff,
     Model,
@@ -19,6 +23,7 @@ from agents import (
     RunResult,
     RunResultStreaming,
 )
+from agents.models import get_default_model
 from agents.run_config import CallModelData, ModelInputData
 from agents.tool import (
     maybe_invoke_function_tool_failure_error_function,
@@ -27,7 +32,7 @@ from agents.tool import (
 
 from keelwatch.sdk.adapters.common import guarded_call
 from keelwatch.sdk.client import Client
-from keelwatch.sdk.errors import CallBlocked, ToolTimeout
+from keelwatch.sdk.errors import CallBlocked, RunKilled, ToolTimeout
 from keelwatch.sdk.run import current_run
 from keelwatch.sdk.sync_async import AWAITING
 
@@ -39,25 +44,39 @@ class GuardedRunner:
         self._watch = watch
         self._models = models or {}
 
-    async def run(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResult:
-        return await Runner.run(**self._arguments(agent, prompt, options))
+    async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        with self._guarding(options) as agents:
+            return await Runner.run(agents.copy_of(starting_agent), input, **options)
 
-    def run_sync(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResult:
-        return Runner.run_sync(**self._arguments(agent, prompt, options))
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        with self._guarding(options) as agents:
+            return Runner.run_sync(agents.copy_of(starting_agent), input, **options)
 
-    def run_streamed(self, agent: Agent[Any], prompt: Any, **options: Any) -> RunResultStreaming:
-        return Runner.run_streamed(**self._arguments(agent, prompt, options))
+    def run_streamed(
+        self, starting_agent: Agent[Any], input: Any, **options: Any
+    ) -> RunResultStreaming:
+        with self._guarding(options) as agents:
+            result = Runner.run_streamed(agents.copy_of(starting_agent), input, **options)
+        if result.run_loop_task:
+            result.run_loop_task.add_done_callback(
+                lambda task: task.cancelled() or agents.note_failure(task.exception())
+            )
+        return result
 
-    def _arguments(self, agent: Agent[Any], prompt: Any, options: dict[str, Any]) -> dict[str, Any]:
+    @contextmanager
+    def _guarding(self, options: dict[str, Any]) -> Iterator["_GuardedAgents"]:
+        """Puts a guarded `run_config` in the options."""
         given = options.get("run_config") or {}
         config = RunConfig(**given) if isinstance(given, dict) else given
         agents = _GuardedAgents(self._watch, self._models, config)
-        guarded = replace(config, model=None, call_model_input_filter=agents.before_model)
-        return options | {
-            "starting_agent": agents.copy_of(agent),
-            "input": prompt,
-            "run_config": guarded,
-        }
+        options["run_config"] = replace(
+            config, model=None, call_model_input_filter=agents.before_model
+        )
+        try:
+            yield agents
+        except Exception as error:
+            agents.note_failure(error)
+            raise
 
 
 class _GuardedAgents:
@@ -67,7 +86,10 @@ class _GuardedAgents:
         self._watch, self._models, self._config = watch, models, config
         self._model = config.model
         self._copies: dict[int, Agent[Any]] = {}
-        self._turn_began = 0.0
+        # `json_tool_call` is how some providers give structured output.
+        self._known_tools = {"json_tool_call"}
+        # The agent whose model is being called, and since when.
+        self._turn: tuple[Agent[Any], float] | None = None
 
     def copy_of(self, agent: Agent[Any]) -> Agent[Any]:
         original: Agent[Any] = getattr(agent, "keelwatch_original", agent)  # A run's last_agent.
@@ -77,6 +99,7 @@ class _GuardedAgents:
 
         async def get_all_tools(*args: Any, **kwargs: Any) -> list[Any]:
             tools = await type(original).get_all_tools(twin, *args, **kwargs)
+            self._known_tools.update(tool.name for tool in tools)
             return [self._guard(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
         vars(twin).update(keelwatch_original=original, get_all_tools=get_all_tools)
@@ -88,7 +111,9 @@ class _GuardedAgents:
 
     def _follow(self, target: Any) -> Any:
         if not isinstance(target, Handoff):
+            self._known_tools.add(Handoff.default_tool_name(target))
             return self.copy_of(target)
+        self._known_tools.add(target.tool_name)
 
         async def hand_over(*args: Any) -> Agent[Any]:
             return self.copy_of(await target.on_invoke_handoff(*args))
@@ -144,16 +169,29 @@ class _GuardedAgents:
             await run.acheck()
             nudges: list[Any] = [{"role": "user", "content": text} for text in run.take_nudges()]
             data = replace(data, input=[*data.input, *nudges])
-        self._turn_began = perf_counter()
+        self._turn = call.agent, perf_counter()
         return data
 
-    def after_model(self, agent: Agent[Any], response: object) -> None:
+    def after_model(self, response: Any) -> None:
+        self._end_turn(response, None)
         if run := current_run():
-            name = (
-                agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
-            )
-            duration_ms = (perf_counter() - self._turn_began) * 1000
-            run.model_call(response, model=name, duration_ms=duration_ms)
+            for item in response.output:
+                if item.type == "function_call" and item.name not in self._known_tools:
+                    run.unknown_tool(item.name, _parsed(item.arguments))
+
+    def note_failure(self, error: BaseException | None) -> None:
+        """No hook tells of a model call that fails: it ends the framework's run in mid-turn."""
+        if isinstance(error, Exception) and not isinstance(error, AgentsException):
+            with suppress(RunKilled):  # The end of the run's block raises it again.
+                self._end_turn(None, error)
+
+    def _end_turn(self, response: object, error: Exception | None) -> None:
+        turn, self._turn = self._turn, None
+        if turn and (run := current_run()):
+            model, duration_ms = turn[0].model, (perf_counter() - turn[1]) * 1000
+            name = model if isinstance(model, str) else getattr(model, "model", None)
+            name = name if model else get_default_model()
+            run.model_call(response, model=name, duration_ms=duration_ms, error=error)
 
 
 class _Hooks:
@@ -167,7 +205,7 @@ class _Hooks:
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: object) -> None:
         await self._own.on_llm_end(context, agent, response)
-        self._agents.after_model(agent, response)
+        self._agents.after_model(response)
 
 
 def _parsed(arguments: str) -> dict[str, Any]:

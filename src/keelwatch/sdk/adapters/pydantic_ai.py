@@ -10,13 +10,13 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecu
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
 
-from keelwatch.sdk.adapters.common import counted, guarded_call
+from keelwatch.sdk.adapters.common import counting_model_call, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
 from keelwatch.sdk.run import current_run
 from keelwatch.sdk.sync_async import AWAITING
 
-_STEERING = (ApprovalRequired, CallDeferred, SkipToolExecution)
+_CONTROL_FLOW = (ApprovalRequired, CallDeferred, SkipToolExecution)
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Guard(AbstractCapability[Any]):
         await run.acheck()
         if model := run.switched_model(lambda name: self.models.get(name) or infer_model(name)):
             request_context = replace(request_context, model=model, model_id=None)
-        with counted(run, request_context.model.model_name) as turn:
+        with counting_model_call(run, request_context.model.model_name) as turn:
             response = await handler(request_context)
             kinds = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
             turn.usage = {kind: getattr(response.usage, kind) for kind in kinds}
@@ -58,12 +58,23 @@ class Guard(AbstractCapability[Any]):
                 run.unknown_tool(call.tool_name, call.args)
         return response
 
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        """With this hook a stream opens inside `wrap_model_request`, which counts its failure."""
+        raise error
+
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
         try:
             return await guarded_call(
-                self.watch, AWAITING, call.tool_name, dict(args), lambda: handler(args), _STEERING
+                self.watch,
+                AWAITING,
+                call.tool_name,
+                dict(args),
+                lambda: handler(args),
+                _CONTROL_FLOW,
             )
         except (CallBlocked, ToolTimeout) as refusal:
             raise ToolFailed(str(refusal)) from refusal

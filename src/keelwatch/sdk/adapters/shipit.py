@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from functools import partial, wraps
+from itertools import takewhile
 from typing import Any
 
 from shipit_agent import Agent
@@ -11,11 +12,11 @@ from shipit_agent.llms.usage import input_token_counts
 from shipit_agent.models import Message
 from shipit_agent.tools.base import ToolOutput
 
-from keelwatch.sdk.adapters.common import ToolError, counted, guarded_call
+from keelwatch.sdk.adapters.common import ToolError, counting_model_call, guarded_call
 from keelwatch.sdk.client import Client
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
 from keelwatch.sdk.run import current_run
-from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, run_sync
+from keelwatch.sdk.sync_async import AWAITING, BLOCKING, Mode, in_mode, run_sync
 
 
 def guard(watch: Client, agent: Agent, models: Mapping[str, Any] | None = None) -> Agent:
@@ -75,7 +76,7 @@ class _Tool(_Proxy):
             outputs.append(output)
             return text
 
-        work = attempt if mode is AWAITING else lambda: run_sync(attempt())
+        work = in_mode(mode, attempt)
         try:
             result = await guarded_call(self._watch, mode, self._original.name, args, work)
         except ToolError as error:
@@ -100,11 +101,13 @@ class _Llm(_Proxy):
         run = current_run()
         if run is None:
             return self._original.complete(**request)
+        for name in _unknown_tools(request["messages"]):
+            run.unknown_tool(name)
         run.check()
         llm = run.switched_model(self._models.__getitem__) or self._original
         nudges = [Message(role="user", content=text) for text in run.take_nudges()]
         request["messages"] = [*request["messages"], *nudges]
-        with counted(run, getattr(llm, "model", None)) as turn:
+        with counting_model_call(run, getattr(llm, "model", None)) as turn:
             response = llm.complete(
                 **{k: v for k, v in request.items() if accepts_kwarg(llm.complete, k)}
             )
@@ -117,3 +120,9 @@ class _Llm(_Proxy):
                     "cache_write_tokens": written,
                 }
         return response
+
+
+def _unknown_tools(messages: list[Message]) -> list[str]:
+    """Those of the model's last turn. The schemas would not tell: some tools load on demand."""
+    replies = takewhile(lambda message: message.role != "assistant", reversed(messages))
+    return [m.name or "" for m in replies if m.metadata.get("error") == "tool_not_registered"]

@@ -4,22 +4,21 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
-from keelwatch.rules.actions import ACTIONS, Action
+from keelwatch.rules.actions import ACTIONS
 from keelwatch.rules.agent_policy import AgentPolicy
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.orders import PAUSE, Instruction, Orders, Standing, Suspended
-from keelwatch.rules.run_judge import RunJudge
-from keelwatch.sdk.tools import Backoff, Call
+from keelwatch.sdk.backend.active_rules import ActiveRules
+from keelwatch.sdk.tools import Approver, Backoff, Intercept
 
 log = logging.getLogger("keelwatch")
 
 TICK_SECONDS = 0.25
-_FEWEST_STEPS_KEPT = 16
 
 
-class Watched(Protocol):
+class WatchedRun(Protocol):
     """A live run, as the background threads see it."""
 
     def tick(self) -> None: ...
@@ -28,45 +27,24 @@ class Watched(Protocol):
     def after_fork(self) -> None: ...
 
 
-def steps_undone_by(action: Action | Instruction) -> int:
-    name = action.name if isinstance(action, Action) else action.action
-    if name == "rollback_steps":
-        return int(action.argument or 0)
-    return 2 if name == "rollback_last_two_steps" else 0
-
-
-class Rules:
-    """The agent's own file decides, but one with no constraints leaves those to the server."""
-
-    def __init__(self, own: AgentPolicy | None, served: AgentPolicy | None) -> None:
-        policy = own or served or AgentPolicy()
-        self.judge = RunJudge(policy)
-        self.are_a_fallback = own is None and served is None
-        strict = own if own and "constraints" in own.model_fields_set else served
-        self.prices = (policy if policy.prices or not served else served).price_list
-        self.has_loaded_constraints = strict is not None
-        self.constraints = strict.constraints if strict else {}
-        rules = [rule for book in (policy, served) if book for rule in book.run_rules.values()]
-        deepest = max((steps_undone_by(a) for rule in rules for a in rule.action), default=0)
-        self.steps_kept = max(_FEWEST_STEPS_KEPT, 3 * deepest)
-
-
 class Backend:
     """By itself it has no server: rules act, and events go nowhere."""
 
     reaches_operators = False
-    # Stand-ins for a tool's function, and for the client's approver and backoff.
-    intercept: Callable[[Call], Callable[[], Any] | None] | None = None
-    approver: Callable[[Call | None], Any] | None = None
+    # Whether the first run can begin without `wait_for_rules`.
+    is_ready = True
+    # A recording's replacements for a tool's function, and for the client's approver and backoff.
+    intercept: Intercept | None = None
+    approver: Approver | None = None
     backoff: Backoff | None = None
 
     def __init__(
-        self, own: AgentPolicy | None, clock: Callable[[], float], rules: Rules | None = None
+        self, own: AgentPolicy | None, clock: Callable[[], float], rules: ActiveRules | None = None
     ) -> None:
         self.clock = clock
-        self.rules = rules or Rules(own, None)
+        self.rules = rules or ActiveRules(own, None)
         self.orders = Orders()
-        self.runs: dict[str, Watched] = {}
+        self.runs: dict[str, WatchedRun] = {}
         self._own = own
         self._lock = threading.Lock()
         self._is_ticking = False
@@ -75,25 +53,25 @@ class Backend:
         """Take one event as JSON, without waiting."""
 
     def send_soon(self) -> None:
-        """What was just sent should not wait for company."""
+        """What was just sent should not wait for a batch to fill."""
 
-    def note(self, run_id: str, firing: Firing) -> None:
+    def note_firing(self, run_id: str, firing: Firing) -> None:
         """A rule fired in this process."""
 
     def should_report(self, firing: Firing) -> bool:
-        """A server that was out of reach may not want the built-in rules, but must hear of harm."""
+        """Built-in rules that stand in for an absent server's are reported only where they act."""
         if self.reaches_operators and self.rules.are_a_fallback:
             return any(ACTIONS[action.name].needs_one_run for action in firing.actions)
         return not firing.rule.is_shadow
 
     @property
-    def is_ready(self) -> bool:
-        return True
+    def is_nearly_full(self) -> bool:
+        return False
 
     def wait_for_rules(self) -> None:
         """May block, briefly."""
 
-    def add_run(self, run_id: str, run: Watched) -> None:
+    def add_run(self, run_id: str, run: WatchedRun) -> None:
         with self._lock:
             self.runs[run_id] = run
             if not self._is_ticking:
@@ -102,7 +80,7 @@ class Backend:
                     target=self._keep_ticking, name="keelwatch-tick", daemon=True
                 ).start()
 
-    def remove_run(self, run_id: str, run: Watched) -> None:
+    def remove_run(self, run_id: str, run: WatchedRun) -> None:
         with self._lock:
             if self.runs.get(run_id) is run:
                 del self.runs[run_id]
@@ -114,7 +92,7 @@ class Backend:
 
     def take_orders(self, orders: Orders, served: AgentPolicy | None) -> None:
         if served:
-            self.rules = Rules(self._own, served)
+            self.rules = ActiveRules(self._own, served)
         before, self.orders = self.orders.standing, orders
         if before != orders.standing:
             lasting = {order.occurrence for order in orders.standing}

@@ -14,8 +14,9 @@ from keelwatch.rules.orders import Instruction
 
 log = logging.getLogger("keelwatch")
 
-LINGER_SECONDS = 0.1
-_BATCH_EVENTS = 500
+_LINGER_SECONDS = 0.1
+_JSON_LINES = {"content-type": "application/x-ndjson"}
+_BATCH_EVENTS = 2000
 _BATCH_BYTES = 2**20
 _FIRST_RETRY, _LONGEST_RETRY = 0.2, 5.0
 _jitter = random.SystemRandom()
@@ -44,12 +45,12 @@ def explain(problem: httpx.Response | Exception) -> str:
 class EventSender:
     def __init__(
         self,
-        post: Callable[[bytes], httpx.Response],
+        http: httpx.Client,
         on_directives: Callable[[list[Instruction]], None],
         capacity: int,
     ) -> None:
         self.dropped = 0
-        self._post = post
+        self._http = http
         self._on_directives = on_directives
         self._capacity = capacity
         self._lines: deque[bytes] = deque()
@@ -57,12 +58,18 @@ class EventSender:
         self._batch_events = _BATCH_EVENTS
         # Events are numbered as they come. All up to `_settled` were delivered or dropped.
         self._added = self._settled = 0
-        self._tries = self._last_hopeless_try = self._flushes = self._failures = 0
+        # So are requests. One is hopeless if the server was down, or refused it for good.
+        self._tries = self._last_hopeless_try = 0
+        self._flushes = self._failures = 0
         self._has_overflowed = self._is_closed = False
         self._lock = threading.Lock()
         self._progress = threading.Condition(self._lock)
         self._has_events, self._is_urgent = threading.Event(), threading.Event()
         threading.Thread(target=self._work, name="keelwatch-send", daemon=True).start()
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return self._bytes > self._capacity * 3 // 4
 
     def add(self, line: bytes) -> None:
         with self._lock:
@@ -109,12 +116,16 @@ class EventSender:
             self._is_urgent.set()
             return min(self._added - self._settled, len(self._lines) + self._batch_events)
 
+    @property
+    def _has_a_full_batch(self) -> bool:
+        return len(self._lines) >= self._batch_events or self._bytes >= _BATCH_BYTES
+
     def _work(self) -> None:
         while self._has_events.wait() and not self._is_closed:
             if self._failures:
                 self._is_urgent.wait(_FIRST_RETRY if self._flushes else retry_delay(self._failures))
-            elif len(self._lines) < self._batch_events and not self._flushes:
-                self._is_urgent.wait(LINGER_SECONDS)
+            elif not (self._has_a_full_batch or self._flushes):
+                self._is_urgent.wait(_LINGER_SECONDS)
             self._is_urgent.clear()
             batch, last = self._take()
             problem = self._send(batch) if batch else None
@@ -125,7 +136,8 @@ class EventSender:
                     explain(problem),
                 )
             self._failures = 0 if problem is None else self._failures + 1
-            time.sleep(0.01)  # Short runs that each hurry still share a request.
+            if not self._has_a_full_batch:
+                time.sleep(0.01)  # Short runs, each urgent as it ends, still share a request.
 
     def _take(self) -> tuple[list[bytes], int]:
         batch: list[bytes] = []
@@ -141,7 +153,7 @@ class EventSender:
     def _send(self, batch: list[bytes]) -> httpx.Response | Exception | None:
         """Returns why the batch has to be sent again."""
         try:
-            reply = self._post(b"\n".join(batch))
+            reply = self._http.post("/v1/events", content=b"\n".join(batch), headers=_JSON_LINES)
             if reply.status_code == 413 and len(batch) == 1:
                 self._count_rejected(1, "it is too large for the server or a proxy")
                 return None

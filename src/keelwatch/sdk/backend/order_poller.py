@@ -19,7 +19,7 @@ from keelwatch.sdk.backend.event_sender import explain, retry_delay
 
 log = logging.getLogger("keelwatch")
 
-POLL_SECONDS = 20
+_POLL_SECONDS, _GRACE_SECONDS = 20, 10
 # Whatever answers at once, such as a proxy's cache, must not be asked in a tight loop.
 _SHORTEST_GAP = 0.05
 
@@ -32,21 +32,28 @@ def cache_file(*whose: str) -> Path:
 class OrderPoller:
     def __init__(
         self,
-        ask: Callable[[str], httpx.Response],
+        http: httpx.Client,
+        audience: dict[str, str],
         on_orders: Callable[[Orders, AgentPolicy | None], None],
         cache: Callable[[], Path],
     ) -> None:
-        self.has_tried = threading.Event()
-        self._ask = ask
+        self._http, self._audience = http, audience
+        self._is_answered, self._has_tried = False, threading.Event()
         self._on_orders = on_orders
         self._cache = cache
         self._kept = Orders()
         self._version = ""
         self._closed = threading.Event()
         with suppress(OSError, ValueError, RuntimeError):
-            self._kept = msgspec.json.decode(cache().read_bytes(), type=Orders)
-            on_orders(self._kept, _policy(self._kept))
+            kept = msgspec.json.decode(cache().read_bytes(), type=Orders)
+            on_orders(kept, self._new_policy(kept))
+            self._kept = kept
         threading.Thread(target=self._work, name="keelwatch-listen", daemon=True).start()
+
+    def wait_for_answer(self, timeout: float) -> None:
+        """The time limit is on the network. Rules that came in time are read to the end."""
+        if not self._has_tried.wait(timeout) and self._is_answered:
+            self._has_tried.wait()
 
     def close(self) -> None:
         self._closed.set()
@@ -55,7 +62,7 @@ class OrderPoller:
         failures = 0
         while True:
             problem = self._poll()
-            self.has_tried.set()
+            self._has_tried.set()
             if problem is not None and not failures and not self._closed.is_set():
                 log.warning(
                     "Keelwatch gave no rules or orders (%s). The rules at hand still act",
@@ -67,7 +74,11 @@ class OrderPoller:
 
     def _poll(self) -> httpx.Response | Exception | None:
         try:
-            reply = self._ask(self._version)
+            query = self._audience | {"version": self._version, "wait": str(_POLL_SECONDS)}
+            reply = self._http.get(
+                "/v1/orders", params=query, timeout=_POLL_SECONDS + _GRACE_SECONDS
+            )
+            self._is_answered = True
             if reply.status_code != 200:
                 return None if reply.status_code == 204 else reply
             orders = msgspec.json.decode(reply.content, type=Orders)
@@ -79,7 +90,7 @@ class OrderPoller:
 
     def _take(self, orders: Orders) -> None:
         try:
-            policy = _policy(orders)
+            policy = self._new_policy(orders)
         except ValueError as error:
             log.error("This SDK cannot read the server's rules, and keeps its last: %s", error)
             policy = orders.policy = None
@@ -90,9 +101,10 @@ class OrderPoller:
                 _replace(self._cache(), msgspec.json.encode(kept))
         self._on_orders(orders, policy)
 
-
-def _policy(orders: Orders) -> AgentPolicy | None:
-    return None if orders.policy is None else from_document(orders.policy, AgentPolicy)
+    def _new_policy(self, orders: Orders) -> AgentPolicy | None:
+        if orders.policy is None or orders.policy == self._kept.policy:
+            return None
+        return from_document(orders.policy, AgentPolicy)
 
 
 def _replace(path: Path, content: bytes) -> None:

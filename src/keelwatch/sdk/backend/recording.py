@@ -12,8 +12,9 @@ import msgspec
 
 from keelwatch.rules.agent_policy import AgentPolicy, load_for_agent
 from keelwatch.rules.firing import Firing
-from keelwatch.sdk.backend.base import Backend, Rules
-from keelwatch.sdk.tools import Backoff, Call
+from keelwatch.sdk.backend.active_rules import ActiveRules
+from keelwatch.sdk.backend.base import Backend
+from keelwatch.sdk.tools import Approver, Backoff, Intercept
 
 _current: ContextVar["Recording | None"] = ContextVar("keelwatch_recording", default=None)
 
@@ -25,8 +26,8 @@ def current_recording() -> "Recording | None":
 class Recording(Backend):
     """Inside its `with` block, the runs of every Client report here and nowhere else.
 
-    `intercept` sees each attempt at a call. It returns None to let the tool run, or a function
-    with no arguments to run in its place, which may raise, hang or return something else.
+    `intercept` sees each attempt at a call. It returns None to let the tool run, a number of
+    seconds to make it that much slower, or a function with no arguments to run in its place.
     `rules`, `approver` and `backoff` replace the client's own.
     """
 
@@ -34,8 +35,8 @@ class Recording(Backend):
         self,
         rules: str | PathLike[str] | AgentPolicy | None = None,
         *,
-        intercept: Callable[[Call], Callable[[], Any] | None] | None = None,
-        approver: Callable[[Call | None], Any] | None = None,
+        intercept: Intercept | None = None,
+        approver: Approver | None = None,
         backoff: Backoff | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -54,14 +55,14 @@ class Recording(Backend):
     def send(self, line: bytes) -> None:
         self.lines.append(line)
 
-    def note(self, run_id: str, firing: Firing) -> None:
+    def note_firing(self, run_id: str, firing: Firing) -> None:
         self.firings[run_id].append(firing)
 
     def fall_back_on(self, own: AgentPolicy | None) -> None:
         """With no rules of its own, it takes those of the first client that has a file."""
         if own and not self._own:
             self._own = own
-            self.rules = Rules(own, None)
+            self.rules = ActiveRules(own, None)
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)

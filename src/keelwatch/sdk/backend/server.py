@@ -1,4 +1,4 @@
-"""The backend to a server. It connects on first use, and again in a forked child."""
+"""The backend of an agent that has a server. It connects on first use, and again after a fork."""
 
 import atexit
 import logging
@@ -14,7 +14,8 @@ import httpx
 from keelwatch.rules.agent_policy import AgentPolicy
 from keelwatch.sdk.backend.base import Backend
 from keelwatch.sdk.backend.event_sender import EventSender
-from keelwatch.sdk.backend.order_poller import POLL_SECONDS, OrderPoller, cache_file
+from keelwatch.sdk.backend.order_poller import OrderPoller, cache_file
+from keelwatch.sdk.http_client import http_client
 
 log = logging.getLogger("keelwatch")
 
@@ -29,7 +30,7 @@ logging.getLogger("httpx").addFilter(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Connection:
+class ServerSettings:
     url: str
     token: str = field(repr=False)
     service: str
@@ -37,106 +38,88 @@ class Connection:
     buffer_bytes: int
     startup_wait: float
 
-    def __post_init__(self) -> None:
-        if not (self.token.isascii() and self.token.isprintable()):
-            raise ValueError("a Keelwatch token is made of printable ASCII characters")
-        try:
-            with _http_client(self) as http:
-                is_valid = http.base_url.scheme in ("http", "https") and http.base_url.host
-        except httpx.InvalidURL:
-            is_valid = False
-        if not is_valid:
-            raise ValueError(f"KEELWATCH_URL must be an address such as {DEFAULT_URL}")
+
+class _Connection:
+    """The two background threads, which share one HTTP client."""
+
+    def __init__(self, backend: Backend, http: httpx.Client, settings: ServerSettings) -> None:
+        self.http = http
+        self.sender = EventSender(http, backend.deliver, settings.buffer_bytes)
+        audience = {"service": settings.service, "environment": settings.environment}
+        cache = partial(cache_file, str(http.base_url), settings.token, *audience.values())
+        self.poller = OrderPoller(http, audience, backend.take_orders, cache)
+        self.answer_due_at = time.monotonic() + settings.startup_wait
 
 
 class ServerBackend(Backend):
     reaches_operators = True
+    is_ready = False
 
-    def __init__(self, own: AgentPolicy | None, clock: Callable[[], float], to: Connection) -> None:
+    def __init__(
+        self, own: AgentPolicy | None, clock: Callable[[], float], settings: ServerSettings
+    ) -> None:
         super().__init__(own, clock)
-        self._to = to
-        self._lost = 0
-        self._disconnect()
+        self._settings = settings
+        self._unused_http: httpx.Client | None = self._new_http()  # It checks the settings.
+        self._connection: _Connection | None = None
+        self._connecting = threading.Lock()
+        self._dropped_before = 0
 
     @property
     def dropped(self) -> int:
-        return self._lost + (self._sender.dropped if self._sender else 0)
-
-    def send(self, line: bytes) -> None:
-        (self._sender or self._connect()).add(line)
-
-    def send_soon(self) -> None:
-        if self._sender:
-            self._sender.send_soon()
+        connection = self._connection
+        return self._dropped_before + (connection.sender.dropped if connection else 0)
 
     @property
-    def is_ready(self) -> bool:
-        return self._poller is not None and (
-            self._poller.has_tried.is_set() or time.monotonic() >= self._ready_by
-        )
+    def is_nearly_full(self) -> bool:
+        connection = self._connection
+        return connection is not None and connection.sender.is_nearly_full
+
+    def send(self, line: bytes) -> None:
+        (self._connection or self._connect()).sender.add(line)
+
+    def send_soon(self) -> None:
+        if connection := self._connection:
+            connection.sender.send_soon()
 
     def wait_for_rules(self) -> None:
         """The first run gives the server a moment to say which rules and orders apply."""
-        self._connect()
-        if self._poller:
-            self._poller.has_tried.wait(self._ready_by - time.monotonic())
+        connection = self._connect()
+        connection.poller.wait_for_answer(connection.answer_due_at - time.monotonic())
+        self.is_ready = True
 
     def flush(self, timeout: float, *, is_patient: bool) -> bool:
-        return self._sender is None or self._sender.flush(timeout, is_patient=is_patient)
+        connection = self._connection
+        return connection is None or connection.sender.flush(timeout, is_patient=is_patient)
 
     def close(self, timeout: float = EXIT_FLUSH_SECONDS) -> None:
+        self.flush(timeout, is_patient=False)
         with self._connecting:
-            sender, poller = self._sender, self._poller
-        if sender is None or poller is None:
+            connection, self._connection, self.is_ready = self._connection, None, False
+        if connection is None:
             return
-        sender.flush(timeout)
-        poller.close()
-        if unsent := sender.close():
+        connection.poller.close()
+        if unsent := connection.sender.close():
             log.warning("Keelwatch could not deliver the last %d events", unsent)
-        self._lost += sender.dropped + unsent
+        self._dropped_before += connection.sender.dropped + unsent
         atexit.unregister(self.close)
-        self._disconnect()
-        self._http.close()
+        connection.http.close()
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._lost = 0
-        self._disconnect()
+        self._connection, self._connecting, self.is_ready = None, threading.Lock(), False
+        self._dropped_before = 0
 
-    def _disconnect(self) -> None:
-        self._connecting = threading.Lock()
-        self._sender: EventSender | None = None
-        self._poller: OrderPoller | None = None
-
-    def _connect(self) -> EventSender:
+    def _connect(self) -> _Connection:
         with self._connecting:
-            if self._sender:
-                return self._sender
-            to = self._to
-            self._http = http = _http_client(to)
-            self._ready_by = time.monotonic() + to.startup_wait
-            cache = partial(cache_file, to.url, to.token, to.service, to.environment)
-            self._sender = EventSender(partial(_post, http), self.deliver, to.buffer_bytes)
-            self._poller = OrderPoller(partial(_ask, http, to), self.take_orders, cache)
-            atexit.register(self.close)
-            if multiprocessing.parent_process():  # Such a child leaves without running atexit.
-                multiprocessing.util.Finalize(None, self.close, exitpriority=0)
-            return self._sender
+            if self._connection is None:
+                http, self._unused_http = self._unused_http or self._new_http(), None
+                self._connection = _Connection(self, http, self._settings)
+                atexit.register(self.close)
+                if multiprocessing.parent_process():  # Such a child leaves without running atexit.
+                    multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+            return self._connection
 
-
-def _http_client(to: Connection) -> httpx.Client:
-    headers = {"authorization": f"Bearer {to.token}"} if to.token else {}
-    return httpx.Client(base_url=to.url, headers=headers, timeout=_REQUEST_SECONDS)
-
-
-def _post(http: httpx.Client, body: bytes) -> httpx.Response:
-    return http.post("/v1/events", content=body, headers={"content-type": "application/x-ndjson"})
-
-
-def _ask(http: httpx.Client, to: Connection, version: str) -> httpx.Response:
-    query = {"service": to.service, "environment": to.environment, "version": version}
-    return http.get(
-        "/v1/orders",
-        params=query | {"wait": str(POLL_SECONDS)},
-        timeout=POLL_SECONDS + _REQUEST_SECONDS,
-    )
+    def _new_http(self) -> httpx.Client:
+        url, token = self._settings.url or DEFAULT_URL, self._settings.token
+        return http_client(url, token, _REQUEST_SECONDS, whose="Keelwatch's")

@@ -17,6 +17,9 @@ from keelwatch.sdk.values import as_json
 
 log = logging.getLogger("keelwatch")
 
+# Larger content gives way when the buffer is nearly full, so that whole events need not.
+_SMALL_CONTENT_BYTES = 1024
+_LEFT_OUT = "[left out: the agent's buffer was nearly full]"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -48,6 +51,9 @@ class EventWriter:
         )
         content = _content(event)
         firings = self._backend.rules.judge.observe(self.run, event)
+        if content and len(content) > _SMALL_CONTENT_BYTES and self._backend.is_nearly_full:
+            given = [name for name in event.content_fields if getattr(event, name) is not None]
+            content = _encode(dict.fromkeys(given, _LEFT_OUT))
         for field in event.content_fields:
             setattr(event, field, None)
         line = _encode(event)

@@ -6,6 +6,7 @@ Any thread may call in. An action that takes time is queued for the agent: see s
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,8 @@ from keelwatch.runs.events import (
     ToolStarted,
     Waiting,
 )
-from keelwatch.sdk.backend.base import Backend, steps_undone_by
+from keelwatch.sdk.backend.active_rules import steps_undone_by
+from keelwatch.sdk.backend.base import Backend
 from keelwatch.sdk.errors import BudgetSpent, RunKilled
 from keelwatch.sdk.runtime.budget import Budget
 from keelwatch.sdk.runtime.constraints import ConstraintChecker
@@ -72,13 +74,16 @@ class LiveRun:
         self.lock = threading.RLock()
         self.checker = checker = ConstraintChecker()
         self.undo_log = UndoLog(state)
-        self.undo_log.on_undone.append(lambda entry: checker.retract(entry.proofs))
+        self.undo_log.on_undone.append(lambda entry: checker.retract(entry.success_keys))
         self.children: set[LiveRun] = set()
         self.steps_begun = 0
         self.is_safe_to_repeat = True
         self.open_calls: dict[int, OpenCall] = {}
-        self.waits = 0
+        self.waits_on_people = 0
+        # Each is a wait of the agent's, which `notify` ends.
+        self.waiters: set[Future[None]] = set()
 
+        # A kill is ordered first, and has taken effect once it is raised in the agent.
         self.stop: RunKilled | None = None
         self.has_stopped = False
         self.interrupt: Callable[[], None] | None = None
@@ -103,7 +108,7 @@ class LiveRun:
                 self.check_clock()
             if firings := self.events.add(kind, at, fields):
                 self._act_on(firings)
-            if self.waits and not self.folded.waiting:
+            if self.waits_on_people and not self.folded.waiting:
                 self.record(Waiting)
 
     def report(self, rule: str, cause: str, *actions: str, **fields: Any) -> int:
@@ -149,7 +154,7 @@ class LiveRun:
 
     def _act_on(self, firings: Sequence[Firing]) -> None:
         for firing in firings:
-            self.backend.note(self.id, firing)
+            self.backend.note_firing(self.id, firing)
             rule, name, occurrence = firing.rule, firing.name, firing.occurrence
             if self.backend.should_report(firing):
                 self._record_firing(
@@ -162,7 +167,7 @@ class LiveRun:
                     tool=firing.subject or None,
                 )
             for action in firing.actions:
-                order = self.order(name, occurrence, action, firing.cause, firing.tool)
+                order = self.new_order(name, occurrence, action, firing.cause, firing.tool)
                 self.act(order, occurrence)
 
     def act(self, order: Instruction, occurrence: int = 1) -> None:
@@ -171,7 +176,7 @@ class LiveRun:
             self.answer(order, "declined", suspension.explanation)
         self._carry_out(order, occurrence)
 
-    def order(
+    def new_order(
         self, rule: str, occurrence: int, action: Action, reason: str, tool: str | None
     ) -> Instruction:
         run_id = self.id
@@ -197,6 +202,7 @@ class LiveRun:
         elif action in (APPROVE, DENY):
             if order.argument in self.decisions:
                 self.decisions[order.argument] = order
+                self.notify()
             else:
                 self.answer(order, "declined", "the run was no longer waiting")
         elif (steps := steps_undone_by(order)) or action in (ASK_APPROVAL, "compact_memory"):
@@ -223,12 +229,14 @@ class LiveRun:
         """The agent learns of it when it next calls in, or at once if it is awaiting."""
         with self.lock:
             self.stop = self.stop or stop
+            self.notify()
             for child in self.children.copy():
                 with child.lock:
                     child.halt(RunKilled(child.id, "parent_stopped", str(stop)))
-                    child.wake()
+                    child.interrupt_if_stopped()
 
     def exhaust(self, limit: tuple[str, str] | None) -> None:
+        """Stop the run if its budget named a limit."""
         with self.lock:
             if limit and not self.stop and not self.folded.finish:
                 self.halt(BudgetSpent(self.id, *limit))
@@ -245,7 +253,13 @@ class LiveRun:
             self.confirm_stop()
             raise type(stop)(*stop.args)
 
-    def wake(self) -> None:
+    def notify(self) -> None:
+        """Something that the agent may be waiting for has changed."""
+        with self.lock:
+            while self.waiters:
+                self.waiters.pop().set_result(None)
+
+    def interrupt_if_stopped(self) -> None:
         if self.stop and self.interrupt and not self.has_stopped:
             self.interrupt()
 
@@ -265,6 +279,7 @@ class LiveRun:
                     self._carry_out(standing.for_run(self.id))
 
     def follow(self, ended: Iterable[Standing]) -> None:
+        """The standing orders have changed."""
         with self.lock:
             for standing in ended:
                 order = standing.for_run(self.id)
@@ -272,11 +287,12 @@ class LiveRun:
                     self._seen.discard(order.id)  # A suspension that is lifted brings it back.
             for tool in {None, *(call.tool for call in self.open_calls.values())}:
                 self.take_standing(tool)
+            self.notify()
 
     def receive(self, order: Instruction) -> None:
         with self.lock:
             self._carry_out(order)
-            self.wake()
+            self.interrupt_if_stopped()
 
     def tick(self) -> None:
         with self.lock:
@@ -292,8 +308,9 @@ class LiveRun:
             if now >= self._heartbeat_at:
                 self._heartbeat_at = now + HEARTBEAT_SECONDS
                 self.record(Heartbeat)
-            self.wake()
+            self.interrupt_if_stopped()
 
     def after_fork(self) -> None:
         self.lock, self.interrupt, self.is_acting = threading.RLock(), None, False
+        self.waiters = set()
         self.events.renumber()

@@ -30,6 +30,7 @@ class HeldBack(Backend):
 
 async def take_alone(
     steps: Steps,
+    backend: HeldBack,
     labels: dict[str, Any] | None,
     mode: Mode,
     tool: Tool,
@@ -44,6 +45,5 @@ async def take_alone(
         live.decline_the_rest()
         # Rates leave cancelled runs out.
         live.record(RunFinished, status="cancelled", reason="outside_a_run")
-        if isinstance(live.backend, HeldBack):
-            live.backend.release()
+        backend.release()
         raise

@@ -1,34 +1,38 @@
 """The actions that take time. They run on the agent's own thread or task, between its steps."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any
 
 from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, Instruction
 from keelwatch.rules.units import format_duration
 from keelwatch.runs.events import Message, Waiting
-from keelwatch.sdk.backend.base import steps_undone_by
+from keelwatch.sdk.backend.active_rules import steps_undone_by
 from keelwatch.sdk.errors import RunKilled
 from keelwatch.sdk.memory import Memory
 from keelwatch.sdk.runtime.live_run import LiveRun, QueuedAction
 from keelwatch.sdk.runtime.undo import CannotUndoError
 from keelwatch.sdk.sync_async import Mode
-from keelwatch.sdk.tools import Call, is_unguarded, unguarded
+from keelwatch.sdk.tools import Approver, Call, is_unguarded, unguarded
 from keelwatch.sdk.values import as_json, as_text, describe_error
 
 log = logging.getLogger("keelwatch")
 
-_POLL_SECONDS = 0.05
+# A wait ends when the run is notified. It also looks at the clock this often.
+_RECHECK_SECONDS = 1.0
 _SHOWN_ARGUMENTS = 1000
 
 
 @dataclass(frozen=True)
 class Approvals:
     timeout: float
-    approver: Callable[[Call | None], Any] | None
+    approver: Approver | None
 
 
 class SlowActions:
@@ -48,21 +52,41 @@ class SlowActions:
                 try:
                     await self._do(mode, action)
                 finally:
-                    live.is_acting = False
+                    self._end_action()
             elif live.is_acting and mode.may_wait:
-                await self.sleep(mode, _POLL_SECONDS)
+                await self.wait_until(mode, lambda: not live.is_acting)
             elif mode.may_wait and not is_ending and live.backend.pause():
-                await self._sit_out_pause(mode)
+                await self._wait_out_pause(mode)
             else:
                 break
         live.raise_if_stopped()
 
-    async def sleep(self, mode: Mode, seconds: float) -> None:
-        """A sleep that a kill cuts short."""
-        while seconds > 0:
-            self._live.raise_if_stopped()
-            await mode.sleep(min(seconds, _POLL_SECONDS))
-            seconds -= _POLL_SECONDS
+    async def wait_until(
+        self, mode: Mode, condition: Callable[[], bool], seconds: float = inf
+    ) -> None:
+        """Or until the time is up. A kill cuts it short. The condition runs under the lock."""
+        live, deadline = self._live, time.monotonic() + seconds
+        while True:
+            with live.lock:
+                live.raise_if_stopped()
+                if condition() or (left := deadline - time.monotonic()) <= 0:
+                    return
+                notified: Future[None] = Future()
+                live.waiters.add(notified)
+            try:
+                await mode.wait(notified, min(left, _RECHECK_SECONDS))
+            finally:
+                with live.lock:
+                    live.waiters.discard(notified)
+
+    def _begin_action(self) -> bool:
+        """False if another thread or task of the run is in the middle of one."""
+        was_free, self._live.is_acting = not self._live.is_acting, True
+        return was_free
+
+    def _end_action(self) -> None:
+        self._live.is_acting = False
+        self._live.notify()
 
     def _claim(self, mode: Mode) -> QueuedAction | None:
         live = self._live
@@ -126,30 +150,28 @@ class SlowActions:
             status = "applied" if summarised else "declined"
             self._live.answer(order, status, f"{summarised} messages were old enough to summarise")
 
-    async def _sit_out_pause(self, mode: Mode) -> None:
+    async def _wait_out_pause(self, mode: Mode) -> None:
         live = self._live
         live.raise_if_stopped()
+
+        def is_lifted() -> bool:
+            pause = live.backend.pause()
+            if pause and live.expect(order := pause.for_run(live.id)):
+                live.answer(order, "applied")
+            return pause is None
+
         with self._waiting():
-            while pause := live.backend.pause():
-                if live.expect(order := pause.for_run(live.id)):
-                    live.answer(order, "applied")
-                await self.sleep(mode, _POLL_SECONDS)
+            await self.wait_until(mode, is_lifted)
 
     async def seek_approval(
         self, mode: Mode, call: Call, ask: Callable[[], Instruction]
     ) -> str | None:
         """Why the call may not run, if it may not. A run asks one question at a time."""
-        live = self._live
-        while True:
-            with live.lock:
-                if not live.is_acting:
-                    live.is_acting = True
-                    break
-            await self.sleep(mode, _POLL_SECONDS)
+        await self.wait_until(mode, self._begin_action)
         try:
             return await self._await_decision(mode, ask(), call)
         finally:
-            live.is_acting = False
+            self._end_action()
 
     async def _await_decision(
         self, mode: Mode, order: Instruction, call: Call | None
@@ -162,16 +184,19 @@ class SlowActions:
 
         deadline = live.backend.clock() + timeout
         live.decisions[order.id] = None
+
+        def is_over() -> bool:
+            return live.decisions[order.id] is not None or live.backend.clock() >= deadline
+
         try:
             with self._waiting(lambda: live.answer(order, "applied", self._question(call))):
                 if approver:
                     return await _ask_approver(mode, partial(approver, call), timeout)
-                while (decision := live.decisions[order.id]) is None:
-                    if live.backend.clock() >= deadline:
-                        return f"nobody approved it within {format_duration(timeout)}"
-                    await self.sleep(mode, _POLL_SECONDS)
+                await self.wait_until(mode, is_over, timeout)
         finally:
-            del live.decisions[order.id]
+            decision = live.decisions.pop(order.id)
+        if decision is None:
+            return f"nobody approved it within {format_duration(timeout)}"
         live.answer(decision, "applied")
         return None if decision.action == APPROVE else decision.reason
 
@@ -187,14 +212,14 @@ class SlowActions:
         live = self._live
         with live.lock:
             first()
-            live.waits += 1
+            live.waits_on_people += 1
             live.record(Waiting)
         live.backend.send_soon()
         try:
             yield
         finally:
             with live.lock:
-                live.waits -= 1
+                live.waits_on_people -= 1
                 if not live.stop:  # A run counts as waiting until its next event.
                     live.record(Message, input=as_json("The wait is over."))
 

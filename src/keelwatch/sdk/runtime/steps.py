@@ -10,10 +10,10 @@ from keelwatch.rules.orders import ASK_APPROVAL, Instruction
 from keelwatch.rules.units import format_duration
 from keelwatch.runs.events import MAX_NAME_LENGTH, Score, ToolCall, ToolDenied
 from keelwatch.sdk.errors import CallBlocked, ToolTimeout
-from keelwatch.sdk.runtime.constraints import Decision, Objection
+from keelwatch.sdk.runtime.constraints import Decision, Objection, ToolConstraints
 from keelwatch.sdk.runtime.live_run import LiveRun, OpenCall
 from keelwatch.sdk.runtime.slow_actions import SlowActions
-from keelwatch.sdk.sync_async import AWAITING, Mode, OutOfTimeError
+from keelwatch.sdk.sync_async import Mode, OutOfTimeError, in_mode
 from keelwatch.sdk.tools import Backoff, Call, Tool
 from keelwatch.sdk.values import as_json, describe_error
 from keelwatch.sdk.verifier import Review
@@ -45,7 +45,7 @@ class Steps:
         while True:
             try:
                 await self._attempt(mode, tool, call, number, args_json, work, allowed_by)
-            except tool.no_failure:
+            except tool.control_flow:
                 raise
             except Exception as error:
                 is_final = retry >= self.backoff.retries or isinstance(error, CallBlocked)
@@ -56,7 +56,7 @@ class Steps:
                 if self.review:
                     await self._review(mode, call, call.result)
                 return call.result
-            await self.slow_actions.sleep(mode, self.backoff.delay(retry))
+            await self.slow_actions.wait_until(mode, lambda: False, self.backoff.delay(retry))
             number = await self._begin_step(mode)
             retry += 1
 
@@ -82,20 +82,26 @@ class Steps:
         if not rules.constraints and not self.review:
             return None
         with live.lock:
-            decision = live.checker.decide(rules.constraints, live.folded, call)
-            live.checker.count(decision.passed)
+            decision = live.checker.decide(self._constraints_on(call), live.folded, call)
+            live.checker.count(decision)
         if decision.objection:
             self._block(call, args_json, decision.objection)
         try:
-            await self._ask_others(mode, call, args_json, decision)
+            await self._ask_verifier_and_operator(mode, call, args_json, decision)
         except BaseException:
             with live.lock:
-                live.checker.count(decision.passed, -1)
+                live.checker.count(decision, -1)
             raise
         names = (f"{n} (approved)" if c.needs_approval else n for n, c in decision.passed.items())
         return ", ".join(names)[:MAX_NAME_LENGTH] or None
 
-    async def _ask_others(self, mode: Mode, call: Call, args_json: Any, decision: Decision) -> None:
+    def _constraints_on(self, call: Call) -> ToolConstraints:
+        rules, run = self.live.backend.rules, self.live.folded
+        return rules.constraints_on(run.service_name, run.environment_name, call.tool)
+
+    async def _ask_verifier_and_operator(
+        self, mode: Mode, call: Call, args_json: Any, decision: Decision
+    ) -> None:
         if self.review and (veto := await self.review.objection(mode, call.tool, call.args)):
             self._record_denial(call, args_json, veto, "verifier")
             raise CallBlocked(f"A reviewer stopped this call of {call.tool}: {veto}")
@@ -109,24 +115,26 @@ class Steps:
                     occurrence = live.report(
                         name, cause, ASK_APPROVAL, severity=constraint.severity
                     )
-                    order = live.order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
+                    order = live.new_order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
                     live.expect(order)
                 return order
 
             if refusal := await self.slow_actions.seek_approval(mode, call, ask):
                 problem = f"it needs approval, and {refusal}"
-                self._block(call, args_json, Objection(name, problem, constraint), is_known=True)
+                self._block(
+                    call, args_json, Objection(name, problem, constraint), has_incident=True
+                )
         # Waiting took time, in which the run may have been killed or paused.
         await self.slow_actions.carry_out_due(mode)
 
     def _block(
-        self, call: Call, args_json: Any, objection: Objection, *, is_known: bool = False
+        self, call: Call, args_json: Any, objection: Objection, *, has_incident: bool = False
     ) -> NoReturn:
         constraint = objection.constraint
         cause = f"{objection.name} blocked {call.tool}: {objection.problem}"
         with self.live.lock:
             self._record_denial(call, args_json, cause, "constraint")
-            if not is_known:
+            if not has_incident:
                 severity = constraint.severity if constraint else "major"
                 self.live.report(BLOCKED, cause, ESCALATE, severity=severity)
         advice = f" {constraint.message}" if constraint and constraint.message else ""
@@ -151,8 +159,8 @@ class Steps:
         allowed_by: str | None,
     ) -> None:
         live = self.live
-        if live.backend.intercept and (stand_in := live.backend.intercept(call)):
-            work = (lambda: AWAITING.call_back(stand_in)) if mode is AWAITING else stand_in
+        if live.backend.intercept:
+            work = _intercepted(mode, work, live.backend.intercept(call))
         with live.lock:
             entry = live.undo_log.open(tool, call, live.backend.rules.steps_kept)
             opened = live.open_calls[number] = OpenCall(tool.name, args_json, live.backend.clock())
@@ -164,7 +172,7 @@ class Steps:
             except OutOfTimeError as late:
                 entry.late_job = late.job
                 raise self._timed_out(tool) from None
-        except tool.no_failure:
+        except tool.control_flow:
             entry.happened, result_json = True, as_json(f"<handed over at step {number}>")
             raise
         except BaseException as error:
@@ -175,7 +183,7 @@ class Steps:
         else:
             entry.happened, call.is_uncertain, result_json = True, False, as_json(call.result)
             with live.lock:
-                entry.proofs = live.checker.note_success(live.backend.rules.constraints, call)
+                entry.success_keys = live.checker.note_success(self._constraints_on(call), call)
         finally:
             duration_ms = round((perf_counter() - began) * 1000, 3)
             with live.lock:
@@ -213,7 +221,23 @@ class Steps:
             cause = f"the verifier saw no progress in {steps} steps"
             with live.lock:
                 occurrence = live.report("no_progress", cause, "nudge", severity="info")
-                live.act(live.order("no_progress", occurrence, Action("nudge"), cause, None))
+                live.act(live.new_order("no_progress", occurrence, Action("nudge"), cause, None))
+
+
+def _intercepted(
+    mode: Mode, work: Callable[[], Any], change: Callable[[], Any] | float | None
+) -> Callable[[], Any]:
+    """The call as a recording wants it. A delay is within the call, so it counts for a timeout."""
+    if change is None:
+        return work
+
+    async def changed() -> Any:
+        if callable(change):
+            return await mode.call_back(change)
+        await mode.sleep(change)
+        return await mode.call(work)
+
+    return in_mode(mode, changed)
 
 
 def _may_have_happened(error: BaseException) -> bool:

@@ -2,14 +2,15 @@
 
 import pickle
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from keelwatch.sdk.sync_async import Job, Mode, is_async
+from keelwatch.sdk.sync_async import Mode, is_async
 from keelwatch.sdk.tools import Call, Tool, unguarded
 
 # How long a rollback waits for a call that timed out and is still running.
@@ -28,10 +29,11 @@ class Entry:
     checkpoint: Checkpoint
     is_open: bool = False
     happened: bool = False
-    is_final: bool = False
-    late_job: Job | None = None
-    # What its success proved to constraints, which an undone step no longer does.
-    proofs: tuple[Hashable, ...] = ()
+    was_compensated: bool = False
+    # The thread of a sync call that timed out.
+    late_job: Future[Any] | None = None
+    # How constraints know that it succeeded. An undone step no longer counts for them.
+    success_keys: Sequence[Hashable] = ()
 
     @property
     def needs_undoing(self) -> bool:
@@ -39,7 +41,7 @@ class Entry:
 
     @property
     def is_still_running(self) -> bool:
-        is_late = self.needs_undoing and self.late_job is not None and not self.late_job.is_done
+        is_late = self.needs_undoing and self.late_job is not None and not self.late_job.done()
         return self.is_open or is_late
 
 
@@ -81,13 +83,13 @@ class UndoLog:
         )
 
     async def undo(self, mode: Mode, back_to: int) -> list[str]:
-        """Undo the steps after `back_to`, latest first, and name them. None if one is final."""
+        """Undo the steps after `back_to`, latest first, and name them. It is all or none."""
         entries = self._after(back_to)
         if len(entries) < self.length - back_to:
             raise CannotUndoError(f"only the last {len(entries)} steps are remembered")
-        _refuse_final_steps(entries)
+        _refuse_irreversible(entries)
         await _wait_for_late_calls(mode, entries)
-        _refuse_final_steps(entries)
+        _refuse_irreversible(entries)  # A call that was open may have happened by now.
 
         for entry in reversed(entries):
             if entry.needs_undoing and entry.tool.compensate:
@@ -112,9 +114,9 @@ class UndoLog:
         return [entry for entry in self._entries.copy() if entry.number > number]
 
 
-def _refuse_final_steps(entries: list[Entry]) -> None:
+def _refuse_irreversible(entries: list[Entry]) -> None:
     for entry in entries:
-        if entry.needs_undoing and (entry.is_final or entry.tool.compensate is None):
+        if entry.needs_undoing and (entry.was_compensated or entry.tool.compensate is None):
             raise CannotUndoError(f"{entry.tool.name} cannot be undone")
         if entry.checkpoint is None:
             raise CannotUndoError("the run's state could not be copied")
@@ -131,10 +133,10 @@ async def _wait_for_late_calls(mode: Mode, entries: list[Entry]) -> None:
 
 async def _compensate(mode: Mode, entry: Entry, compensate: Callable[[Call], object]) -> None:
     tool = entry.tool
-    if entry.late_job and entry.call.result is None:
-        entry.call.result = entry.late_job.result
-    # Whatever comes of it, it is never tried twice: a later rollback finds the step final.
-    entry.is_final = True
+    if entry.late_job and entry.call.result is None and not entry.late_job.exception():
+        entry.call.result = entry.late_job.result()
+    # Whatever comes of it, it is never tried twice.
+    entry.was_compensated = True
     try:
         with unguarded():
             await mode.call_back(partial(compensate, entry.call), tool.timeout)
