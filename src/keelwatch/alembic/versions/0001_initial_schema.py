@@ -47,6 +47,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
     )
     op.create_table(
+        "run_states",
+        sa.Column(
+            "run_key",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("run_key", name=op.f("pk_run_states")),
+    )
+    op.create_table(
         "audit_log",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column(
@@ -341,9 +353,7 @@ def upgrade() -> None:
         sa.Column("ended_at", sa.Double(), nullable=True),
         sa.Column("closed_at", sa.Double(), nullable=True),
         sa.Column("check_at", sa.Double(), nullable=True),
-        sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("counted", sa.LargeBinary(), nullable=False),
-        sa.Column("state", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_runs_project_id")),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_runs")),
         sa.UniqueConstraint("project_id", "run_id", name=op.f("uq_runs_project_id_run_id")),
