@@ -48,7 +48,7 @@ def test_projects_take_turns_at_the_store():
     async def flood():
         committer = Committer(SimpleNamespace(record=record))
         await asyncio.gather(
-            *(committer.commit(Batch(Inlet(p), [None] * 500, [])) for p in [1] * 5 + [2])
+            *(committer.commit(Batch(Inlet(p), [], [], 500)) for p in [1] * 5 + [2])
         )
         await committer.close()
 

@@ -75,13 +75,26 @@ class Inlet(msgspec.Struct, frozen=True):
     takes_directives: bool = True
 
 
+_unpack_events = msgspec.msgpack.Decoder(list[Admitted]).decode
+
+
 class Batch(msgspec.Struct):
     inlet: Inlet
     events: list[Admitted]  # In time order.
     rejected: list[Rejection]
+    size: int  # How many events were admitted, whether or not they are packed.
     has_ends_of_traces: bool = False
     names: set[Name] = set()
     to_seal: Privacy | None = None  # None once that is done.
+    packed: bytes = b""
+
+    def pack(self) -> None:
+        """For the way from a worker. The thread that uses the events is the quickest to unpack."""
+        self.events, self.packed = [], msgspec.msgpack.encode(self.events)
+
+    def unpack(self) -> None:
+        if self.packed:
+            self.events, self.packed = _unpack_events(self.packed), b""
 
 
 class Preparation(msgspec.Struct, frozen=True):
@@ -122,7 +135,7 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
     admitted.sort(key=attrgetter("event.time"))
     ends_traces = any(is_end_of_trace(entry.event) for entry in admitted)
     names = names_in([entry.event for entry in admitted])
-    return Batch(how.inlet, admitted, rejected, ends_traces, names, how.privacy)
+    return Batch(how.inlet, admitted, rejected, len(admitted), ends_traces, names, how.privacy)
 
 
 def seal(batches: Sequence[Batch]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from keelwatch.ingest.batch import Batch, is_end_of_trace
+from keelwatch.ingest.batch import Admitted, Inlet, is_end_of_trace
 from keelwatch.runs.events import RunFinished, Waiting
 from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Transaction
@@ -18,29 +18,23 @@ _FOLLOWED = (
 )
 
 
-def without_idle_ends(batches: list[Batch], runs: dict[str, StoredRun]) -> list[Batch]:
+def without_idle_ends(
+    events: list[list[Admitted]], runs: dict[str, StoredRun], inlet: Inlet
+) -> list[list[Admitted]]:
     """Every trace has an end. It matters only to a run that has nothing else to end it."""
-    others = [e.event for batch in batches for e in batch.events if not is_end_of_trace(e.event)]
+    others = [e.event for entries in events for e in entries if not is_end_of_trace(e.event)]
     begun = {event.run_id for event in others}
     ended = {event.run_id for event in others if isinstance(event, RunFinished | Waiting)}
 
-    def is_needed(run_id: str, batch: Batch) -> bool:
+    def is_needed(run_id: str) -> bool:
         stored = runs[run_id]
-        reports_natively = stored.run.takes_directives and not batch.inlet.takes_directives
+        reports_natively = stored.run.takes_directives and not inlet.takes_directives
         has_an_end = run_id in ended or stored.run.endings or stored.run.waiting
         return bool(stored.key or run_id in begun) and not has_an_end and not reports_natively
 
     return [
-        Batch(
-            batch.inlet,
-            [
-                entry
-                for entry in batch.events
-                if not is_end_of_trace(entry.event) or is_needed(entry.event.run_id, batch)
-            ],
-            batch.rejected,
-        )
-        for batch in batches
+        [e for e in entries if not is_end_of_trace(e.event) or is_needed(e.event.run_id)]
+        for entries in events
     ]
 
 

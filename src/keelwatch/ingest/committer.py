@@ -41,7 +41,9 @@ class Committer:
         loop = asyncio.get_running_loop()
         while self._queues:
             group = self._next_group()
-            outcomes = await loop.run_in_executor(self._writer, self._write, [b for b, _ in group])
+            outcomes = await loop.run_in_executor(
+                self._writer, self._write_and_free, [b for b, _ in group]
+            )
             for (_, receipt), outcome in zip(group, outcomes, strict=True):
                 if receipt.cancelled():
                     continue
@@ -56,14 +58,23 @@ class Committer:
             project_id = next(iter(self._queues))
             queue = self._queues.pop(project_id)
             group.append(queue.popleft())
-            size += len(group[-1][0].events)
+            size += group[-1][0].size
             if queue:
                 self._queues[project_id] = queue
         # The recorder takes neighbours of one project together.
         return sorted(group, key=lambda waiting: waiting[0].inlet.project_id)
 
+    def _write_and_free(self, batches: Sequence[Batch]) -> Sequence[Receipt | Exception]:
+        """Events are made, used and freed by one thread, so they stay in one core's cache."""
+        outcomes = self._write(batches)
+        for batch in batches:
+            batch.events.clear()
+        return outcomes
+
     def _write(self, batches: Sequence[Batch]) -> Sequence[Receipt | Exception]:
         try:
+            for batch in batches:
+                batch.unpack()
             seal(batches)
             return self._recorder.record(batches)
         except Exception as error:

@@ -71,7 +71,7 @@ class Intake:
         with self.budget.share(inlet.project_id) as share:
             batch = await self._prepare(await self.budget.read(request, share), decode, inlet)
             allowance.charge(batch, self._settings_of(inlet.project_id).limits, self.clock())
-            if not batch.events:
+            if not batch.size:
                 return Receipt(0, 0, batch.rejected, [])
             return await self._committer.commit(batch)
 
@@ -92,5 +92,5 @@ class Intake:
             batch = admit(decode(body), how)
         else:
             batch = await self._workers.prepare(decode, body, how)
-        self._next_stamp = now + (len(batch.events) + len(batch.rejected)) * ARRIVAL_STEP
+        self._next_stamp = now + (batch.size + len(batch.rejected)) * ARRIVAL_STEP
         return batch

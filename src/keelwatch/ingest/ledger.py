@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
-from operator import attrgetter
 
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.incidents.responder import Responder
@@ -17,16 +16,11 @@ from keelwatch.rules.run_judge import RunJudge
 from keelwatch.runs.delegation import is_among
 from keelwatch.runs.events import ActionResult, Event, Heartbeat, ModelCall, RuleFired
 from keelwatch.runs.fold import time_waited
+from keelwatch.runs.state import Run
 from keelwatch.runs.usage import totals_as_calls
 from keelwatch.store import event_rows, run_rows
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
-
-# While these stay the same, so do a live run's columns and what it adds to the rollups.
-_outline = attrgetter(
-    *("started_at", "finish", "given_up_at", "waiting", "sends_heartbeats"),
-    *("agent", "service", "release", "environment", "session_id", "parent_run_id"),
-)
 
 
 class Engine:
@@ -135,6 +129,14 @@ class Ledger:
             tally.count_usage(current.place, totals_as_calls(run))
         stored.counted, stored.columns_changed = encode(current), True
         return current.place
+
+
+def _outline(run: Run) -> object:
+    """While this stays the same, so do a live run's columns and what it adds to the rollups."""
+    return (
+        (run.started_at, run.finish, run.given_up_at, run.waiting, run.sends_heartbeats),
+        (run.agent, run.service, run.release, run.environment, run.session_id, run.parent_run_id),
+    )
 
 
 def _as_counted(events: Sequence[Event], delegations: bytes) -> Sequence[Event]:

@@ -31,7 +31,7 @@ class Allowance:
 
     def charge(self, batch: Batch, limits: Limits, now: float) -> None:
         """Count the batch, and reject the events in it that bring one name too many."""
-        size = len(batch.events) + len(batch.rejected)
+        size = batch.size + len(batch.rejected)
         self._busy_until = max(self._busy_until, now) + size / limits.events_per_second
         if self._day != now // _DAY:
             self._day = int(now // _DAY)
@@ -52,6 +52,7 @@ class Allowance:
 
 
 def _reject(batch: Batch, refused: set[Name], limits: Limits) -> None:
+    batch.unpack()
     kept = []
     for entry in batch.events:
         if over := names_in([entry.event]) & refused:
@@ -64,5 +65,5 @@ def _reject(batch: Batch, refused: set[Name], limits: Limits) -> None:
             batch.rejected.append(Rejection(entry.index, field, reason))
         else:
             kept.append(entry)
-    batch.events = kept
+    batch.events, batch.size = kept, len(kept)
     batch.rejected.sort(key=lambda rejection: rejection.index)

@@ -11,10 +11,10 @@ from sqlmodel import col, select
 from keelwatch.incidents import directives
 from keelwatch.incidents.directives import Instruction
 from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.ingest import closings
+from keelwatch.ingest import closings, repeats
 from keelwatch.ingest.batch import Admitted, Batch, Inlet, Preparation, Rejection, prepare
 from keelwatch.ingest.ledger import Engine, Ledger
-from keelwatch.runs.events import Event, seconds
+from keelwatch.runs.events import Event
 from keelwatch.runs.state import Run
 from keelwatch.store import bulk, event_rows, run_rows
 from keelwatch.store.database import CollisionError, Database, Transaction
@@ -53,15 +53,14 @@ class Recorder:
         return self._record(batches)
 
     def _record(self, batches: Sequence[Batch]) -> list[Receipt]:
-        receipts, touched = [], []
-        with self._database.write(beside_others=True) as tx:
-            for inlet, group in groupby(batches, key=lambda batch: batch.inlet):
-                alike = list(group)
-                runs = self._open_runs(tx, inlet, alike)
-                receipts += self._record_alike(tx, inlet, alike, runs)
-                touched.append((inlet.project_id, runs.values()))
-        for project_id, saved in touched:
-            self._cache.keep(project_id, (stored for stored in saved if stored.key))
+        receipts = []
+        try:
+            with self._database.write(beside_others=True) as tx:
+                for inlet, alike in groupby(batches, key=lambda batch: batch.inlet):
+                    receipts += self._record_alike(tx, inlet, list(alike))
+        except BaseException:
+            self._cache.clear()
+            raise
         return receipts
 
     def sweep(self, resumed_at: float) -> bool:
@@ -82,90 +81,54 @@ class Recorder:
     def _ledger(self, tx: Transaction, project_id: int) -> Ledger:
         return Ledger(tx, project_id, self._engine_of(project_id), self._lifecycle)
 
+    def _record_alike(self, tx: Transaction, inlet: Inlet, batches: list[Batch]) -> list[Receipt]:
+        sent = [batch.events for batch in batches]
+        runs = self._open_runs(tx, inlet, sent)
+        if any(batch.has_ends_of_traces for batch in batches):
+            sent = closings.without_idle_ends(sent, runs, inlet)
+        fresh = repeats.left_out(tx, inlet, runs, sent)
+        self._store(tx, inlet, runs, list(chain.from_iterable(fresh)))
+
+        reachable = [stored for stored in runs.values() if stored.run.takes_directives]
+        pending = directives.outstanding(tx, reachable)
+        return [
+            Receipt(len(new), len(entries) - len(new), batch.rejected, _meant_for(entries, pending))
+            for batch, entries, new in zip(batches, sent, fresh, strict=True)
+        ]
+
     def _open_runs(
-        self, tx: Transaction, inlet: Inlet, batches: list[Batch]
+        self, tx: Transaction, inlet: Inlet, sent: list[list[Admitted]]
     ) -> dict[str, StoredRun]:
-        run_ids = dict.fromkeys(chain.from_iterable(map(_run_ids, batches)))
-        runs = self._cache.take(tx, inlet.project_id, run_ids)
-        for run_id in run_ids:
-            if run_id not in runs:
-                runs[run_id] = StoredRun(run_id, 0, inlet.origin, None, b"", 0, Run())
+        run_ids = {entry.event.run_id: None for entries in sent for entry in entries}
+        runs = self._cache.open(tx, inlet.project_id, run_ids)
+        for run_id in run_ids.keys() - runs.keys():
+            runs[run_id] = StoredRun(run_id, 0, inlet.origin, None, b"", 0, Run())
         return runs
 
-    def _record_alike(
-        self, tx: Transaction, inlet: Inlet, batches: list[Batch], runs: dict[str, StoredRun]
-    ) -> list[Receipt]:
-        ledger = self._ledger(tx, inlet.project_id)
-        if any(batch.has_ends_of_traces for batch in batches):
-            batches = closings.without_idle_ends(batches, runs)
-        fresh = _without_repeats(tx, runs, batches)
-
+    def _store(
+        self, tx: Transaction, inlet: Inlet, runs: dict[str, StoredRun], entries: list[Admitted]
+    ) -> None:
         by_run: dict[str, list[Event]] = defaultdict(list)
-        for entries in fresh:
-            for entry in entries:
-                by_run[entry.event.run_id].append(entry.event)
+        for entry in entries:
+            by_run[entry.event.run_id].append(entry.event)
+        ledger = self._ledger(tx, inlet.project_id)
         for run_id, events in by_run.items():
             runs[run_id].run.takes_directives |= inlet.takes_directives
             ledger.add(runs[run_id], events)
         ledger.close()
+        self._cache.keep(inlet.project_id, runs.values())
 
         now = tx.now
-        event_rows.insert(
-            tx,
-            [
-                (runs[e.event.run_id].key, e.id_hash, seconds(e.event), now, e.body, e.content)
-                for e in chain.from_iterable(fresh)
-            ],
-        )
+        rows = [
+            (runs[e.event.run_id].key, e.id_hash, e.event.time, now, e.body, e.content)
+            for e in entries
+        ]
+        event_rows.insert(tx, rows)
         if ledger.sessions and (ends := closings.resumed(tx, inlet.project_id, ledger.sessions)):
             quiet = Inlet(inlet.project_id, inlet.origin, takes_directives=False)
-            closing = [prepare(ends, Preparation(quiet, now))]
-            self._record_alike(tx, quiet, closing, self._open_runs(tx, quiet, closing))
-        pending = directives.outstanding(tx, runs.values())
-        return [
-            Receipt(
-                accepted=len(entries),
-                duplicates=len(batch.events) - len(entries),
-                rejected=batch.rejected,
-                directives=_directives_for(batch, pending),
-            )
-            for batch, entries in zip(batches, fresh, strict=True)
-        ]
+            self._record_alike(tx, quiet, [prepare(ends, Preparation(quiet, now))])
 
 
-def _run_ids(batch: Batch) -> list[str]:
-    return [entry.event.run_id for entry in batch.events]
-
-
-def _directives_for(batch: Batch, pending: dict[str, list[Instruction]]) -> list[Instruction]:
-    mentioned = dict.fromkeys(_run_ids(batch)) if pending else {}
+def _meant_for(entries: list[Admitted], pending: dict[str, list[Instruction]]) -> list[Instruction]:
+    mentioned = {entry.event.run_id: None for entry in entries} if pending else {}
     return [directive for run_id in mentioned for directive in pending.get(run_id, ())]
-
-
-def _without_repeats(
-    tx: Transaction, runs: dict[str, StoredRun], batches: list[Batch]
-) -> list[list[Admitted]]:
-    """Each batch's events, less those whose id their run has had before."""
-    asked = [
-        (key, entry.id_hash)
-        for batch in batches
-        for entry in batch.events
-        if entry.id_hash is not None and (key := runs[entry.event.run_id].key)
-    ]
-    seen: set[tuple[str, int | None]] = set()
-    if stored := event_rows.already_stored(tx, asked):
-        run_ids = {run.key: run_id for run_id, run in runs.items()}
-        seen = {(run_ids[key], id_hash) for key, id_hash in stored}
-
-    fresh: list[list[Admitted]] = []
-    for batch in batches:
-        fresh.append([])
-        for entry in batch.events:
-            identity = (entry.event.run_id, entry.id_hash)
-            # History must not stir a live run, which could page somebody.
-            if batch.inlet.origin == "imported" and runs[identity[0]].origin == "live":
-                continue
-            if entry.id_hash is None or identity not in seen:
-                seen.add(identity)
-                fresh[-1].append(entry)
-    return fresh

@@ -28,7 +28,9 @@ unpack_batch = msgspec.msgpack.Decoder(Batch).decode
 
 
 def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
-    return msgspec.msgpack.encode(prepare(decode(body), how))
+    batch = prepare(decode(body), how)
+    batch.pack()
+    return msgspec.msgpack.encode(batch)
 
 
 def yield_to_the_server() -> None:

@@ -31,16 +31,16 @@ class Tally:
         for event in events:
             bucket = int(seconds(event) // FINEST)
             cells[place, bucket, "events", ""].counts["events"] += sign
-            if isinstance(event, ToolCall):
+            if type(event) is ToolCall:
                 cell = cells[place, bucket, "tool", event.tool]
                 _count_call(cell, event, sign)
                 if event.server:
                     cell.counts[f"server:{event.server}"] += sign
-            elif isinstance(event, ModelCall):
+            elif type(event) is ModelCall:
                 cell = cells[place, bucket, "model", event.model or ""]
                 _count_call(cell, event, sign)
                 _count_usage(cell, event, sign)
-            elif isinstance(event, Score):
+            elif type(event) is Score:
                 counts = cells[place, bucket, "score", event.name].counts
                 counts["scores"] += sign
                 counts["sum"] += sign * event.value

@@ -25,6 +25,10 @@ Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Milliseconds = Annotated[float, Meta(ge=0, le=MAX_MILLISECONDS)]
 Dollars = Annotated[float, Meta(ge=0, le=MAX_DOLLARS)]
 
+Reporter = Annotated[
+    Name | None, Meta(description="The instrumentation. A call that two report counts once.")
+]
+
 FinishStatus = Literal["completed", "failed", "killed", "cancelled"]
 FinishScope = Literal["run", "root", "agent", "sub_agent", "trace"]
 
@@ -104,6 +108,7 @@ class ToolCall(Step, tag="tool_call", kw_only=True):
     span_id: Annotated[
         Name | None, Meta(description="What a sub-agent that it ran names as its parent_id.")
     ] = None
+    reporter: Reporter = None
 
 
 class ToolDenied(Step, tag="tool_denied", kw_only=True):
@@ -138,6 +143,7 @@ class ModelCall(Metered, tag="model_call", kw_only=True):
     error: str | None = None
     input: Any = None
     output: Any = None
+    reporter: Reporter = None
 
 
 class Usage(Metered, tag="usage", kw_only=True):

@@ -38,40 +38,41 @@ def apply(run: Run, event: Event, policy: ToolPolicy) -> bool:
     renamed = learn_identity(run, event, at)
     _note_sign_of_life(run, event, at)
 
-    if isinstance(event, ToolCall):
+    # `isinstance` is several times slower on these types.
+    if type(event) is ToolCall:
         _count_tool_call(run, event)
         _take_step(run, event, at, policy)
-    elif isinstance(event, ModelCall):
+    elif type(event) is ModelCall:
         usage.count_model_call(run, event)
         if at > run.worked_at:
             run.worked_at = at
         _begin_turn(run, at - (event.duration_ms or 0) / 1000)
-    elif isinstance(event, RunStarted):
+    elif type(event) is RunStarted:
         _begin_turn(run, at)
-    elif isinstance(event, ToolStarted):
+    elif type(event) is ToolStarted:
         _open_call(run, event, at, policy)
-    elif isinstance(event, ToolDenied):
+    elif type(event) is ToolDenied:
         if event.by == "unknown_tool":
             run.unknown_tool_calls += 1
         else:
             run.denied_calls += 1
         _take_step(run, event, at, policy)
-    elif isinstance(event, Score):
+    elif type(event) is Score:
         _record_score(run, event, at)
-    elif isinstance(event, RunFinished):
+    elif type(event) is RunFinished:
         endings.record_finish(run, event, at)
         if event.parent_id:
             delegation.note_agent(run, event.parent_id)
         _record_verdict(run, event.user_verified, at)
-    elif isinstance(event, Feedback):
+    elif type(event) is Feedback:
         _record_verdict(run, event.user_verified, at)
-    elif isinstance(event, RuleFired):
+    elif type(event) is RuleFired:
         run.rule_fired = True
-    elif isinstance(event, Usage):
+    elif type(event) is Usage:
         usage.record_totals(run, event, at)
-    elif isinstance(event, Message):
+    elif type(event) is Message:
         _join_halves(run, event, at, policy)
-    elif isinstance(event, Waiting) and event.suspended:
+    elif type(event) is Waiting and event.suspended:
         run.suspended_at = max(run.suspended_at, at)
 
     if run.endings or run.suspended_at:
@@ -88,14 +89,14 @@ def _note_sign_of_life(run: Run, event: Event, at: float) -> None:
     if run.given_up_at is not None:
         run.given_up_at, run.was_revived = None, True
 
-    if isinstance(event, Heartbeat):
+    if type(event) is Heartbeat:
         run.sends_heartbeats = True
     elif at >= run.active_at:
         if run.waiting and run.finish is None and not run.is_suspended:
             _end_wait(run, at - run.active_at)
         run.active_at = at
-        run.waiting = isinstance(event, Waiting) and not event.suspended
-    elif run.waited or run.waiting or isinstance(event, Waiting):
+        run.waiting = type(event) is Waiting and not event.suspended
+    elif run.waited or run.waiting or type(event) is Waiting:
         run.waited_is_unsure = True
 
 

@@ -11,7 +11,7 @@ def learn_identity(run: Run, event: Event, at: float) -> bool:
     """Take in what the event says about its run, and report whether that changed anything."""
     if at > run.seen_at and not _tells_something_new(run, event):
         return False
-    if isinstance(event, RunStarted):
+    if type(event) is RunStarted:
         at -= _HEAD_START
 
     changed = False

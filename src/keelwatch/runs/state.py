@@ -57,6 +57,16 @@ class Half(Struct, array_like=True, gc=False):
     budget: float | None = None
 
 
+class Sighting(Struct, array_like=True, gc=False):
+    """One instrumentation's view of a call. A model call has no tool."""
+
+    reporter: str | None
+    began_at: float
+    ended_at: float
+    tool: str | None
+    input_tokens: int | None
+
+
 class Alert(Struct, array_like=True, frozen=True, gc=False):
     """Where one rule stands for one run or one service."""
 
@@ -113,6 +123,8 @@ class Run(Struct, array_like=True, gc=False):
 
     waiting: bool = False
     waited: float = 0.0
+    # Events came out of order around a wait, so `waited` has to be worked out again.
+    waited_is_unsure: bool = False
     sends_heartbeats: bool = False
     finish: Finish | None = None
     verdict: tuple[float, bool] | None = None  # (when, user_verified)
@@ -134,6 +146,7 @@ class Run(Struct, array_like=True, gc=False):
     is_metered: bool = False  # Whether a model call has carried usage.
     totals: dict[str, Totals] = {}  # by source, until it is metered
     halves: dict[str, Half] = {}  # by call id
+    latest_call: Sighting | None = None  # See twins.py.
     sends_starts: bool = False
     # Hashed span ids: see delegation.py.
     tool_spans: bytes = b""
@@ -143,9 +156,6 @@ class Run(Struct, array_like=True, gc=False):
     @property
     def is_suspended(self) -> bool:
         return self.suspended_at > self.turn_began_at
-
-    # Events came out of order around a wait, so `waited` has to be worked out again.
-    waited_is_unsure: bool = False
 
     @property
     def service_name(self) -> str:

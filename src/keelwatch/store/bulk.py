@@ -21,6 +21,7 @@ Row = TypeVar("Row")
 
 _MOST_ROWS = 512
 _POSTGRES_TYPES = {bool: "bool", int: "int8", float: "float8", str: "text", bytes: "bytea"}
+_WRITE = re.compile(r"^(INSERT|UPDATE)")
 _SLOT = re.compile(r"\{(rows|list)\}")
 
 
@@ -108,4 +109,6 @@ def _for_postgres(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str
 def _expand(sql: str, rows: int, width: int) -> str:
     row = ",".join("?" * width)
     slots = {"rows": ",".join([f"({row})"] * rows), "list": ",".join([row] * rows)}
+    # An error ends the transaction anyway, so SQLite need not copy pages to undo one statement.
+    sql = _WRITE.sub(r"\1 OR FAIL", sql)
     return _SLOT.sub(lambda slot: slots[slot[1]], sql)

@@ -12,19 +12,18 @@ from keelwatch.store.tables.runs import EventRow
 
 _INSERT = "INSERT INTO events (run_key, id_hash, time, received_at, body, content) VALUES {rows}"
 _KNOWN = (
-    "SELECT run_key, id_hash FROM (VALUES {rows}) AS v CROSS JOIN events "
+    "SELECT id_hash FROM (VALUES {rows}) AS v CROSS JOIN events "
     "WHERE run_key = v.column1 AND id_hash = v.column2"
 )
 
 
-def already_stored(tx: Transaction, pairs: Sequence[tuple[int, int]]) -> set[tuple[int, int]]:
-    """Which of these (run key, id hash) pairs have been seen."""
-    return set(bulk.execute(tx, _KNOWN, pairs))
+def already_stored(tx: Transaction, pairs: Sequence[tuple[int, int]]) -> set[int]:
+    """The id hashes of those of these (run key, id hash) pairs that have been seen."""
+    return {id_hash for (id_hash,) in bulk.execute(tx, _KNOWN, pairs)}
 
 
-def insert(
-    tx: Transaction, rows: Sequence[tuple[int, int | None, float, float, bytes, bytes | None]]
-) -> None:
+def insert(tx: Transaction, rows: Sequence[tuple[object, ...]]) -> None:
+    """Each row is (run_key, id_hash, time, received_at, body, content)."""
     bulk.execute(tx, _INSERT, rows)
 
 

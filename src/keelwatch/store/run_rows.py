@@ -1,8 +1,8 @@
 """Loads and saves run state. This is the hot path, so there is no ORM object per run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import msgspec
 
@@ -20,11 +20,11 @@ _COPIED = {
     **{name: name for name in ("status", "outcome", "started_at", "ended_at")},
 }
 _copies = attrgetter(*_COPIED.values())
-_COLUMNS = (*_COPIED, "closed_at", "check_at", "counted", "version", "state")
+_COLUMNS = (*_COPIED, "closed_at", "check_at", "counted")
 
 _LOAD = (
-    "SELECT run_id, key, origin, check_at, counted, version, state FROM runs "
-    "WHERE project_id = ? AND run_id IN ({list})"
+    "SELECT run_id, key, origin, check_at, counted, version, state "
+    "FROM runs JOIN run_states ON run_key = key WHERE project_id = ? AND run_id IN ({list})"
 )
 _LOCKED = " ORDER BY key FOR UPDATE"
 _LOCK = (
@@ -35,20 +35,18 @@ _INSERT = (
     f"INSERT INTO runs (project_id, run_id, origin, {', '.join(_COLUMNS)}) "
     "VALUES {rows} RETURNING run_id, key"
 )
-
-
-def _update(columns: Sequence[str]) -> str:
-    # PostgreSQL takes a column of nothing but NULL for text, unless it is told.
-    values = (
-        f"CAST(v.column{n} AS DOUBLE PRECISION)" if name.endswith("_at") else f"v.column{n}"
-        for n, name in enumerate(columns, start=2)
-    )
-    assignments = ", ".join(map("{} = {}".format, columns, values))
-    return f"UPDATE runs SET {assignments} FROM (VALUES {{rows}}) AS v WHERE key = v.column1"
-
-
-_UPDATE_ALL = _update(_COLUMNS)
-_UPDATE_STATE = _update(["version", "state"])
+# PostgreSQL takes a column of nothing but NULL for text, unless it is told.
+_ASSIGNMENTS = ", ".join(
+    f"{name} = CAST(v.column{n} AS DOUBLE PRECISION)"
+    if name.endswith("_at")
+    else f"{name} = v.column{n}"
+    for n, name in enumerate(_COLUMNS, start=2)
+)
+_UPDATE = f"UPDATE runs SET {_ASSIGNMENTS} FROM (VALUES {{rows}}) AS v WHERE key = v.column1"
+_SAVE_STATE = (
+    "INSERT INTO run_states (run_key, version, state) VALUES {rows} "
+    "ON CONFLICT (run_key) DO UPDATE SET version = excluded.version, state = excluded.state"
+)
 
 
 @dataclass(slots=True)
@@ -60,7 +58,7 @@ class StoredRun:
     counted: bytes
     version: int
     run: Run
-    # Whether more than `state` changed. Naming an indexed column rewrites its index.
+    # Whether its row in `runs` has to be written too, with all its indexes.
     columns_changed: bool = False
 
 
@@ -81,33 +79,22 @@ def load(
     }
 
 
-def save(tx: Transaction, project_id: int, runs: Iterable[StoredRun]) -> None:
+def save(tx: Transaction, project_id: int, runs: Collection[StoredRun]) -> None:
     """Write the runs back, and give the new ones their keys."""
-    new: dict[str, StoredRun] = {}
-    inserts, full_updates, state_updates = [], [], []
-    for stored in runs:
-        state = _encode_state(stored.run)
-        stored.version += 1
-        if stored.key and not stored.columns_changed:
-            state_updates.append((stored.key, stored.version, state))
-            continue
-        stored.columns_changed = False
-        closed_at = None if stored.run.ended_at is None else stored.run.heard_at
-        columns = (
-            *_copies(stored.run),
-            closed_at,
-            stored.check_at,
-            stored.counted,
-            stored.version,
-            state,
-        )
-        if stored.key:
-            full_updates.append((stored.key, *columns))
-        else:
-            new[stored.run_id] = stored
-            inserts.append((project_id, stored.run_id, stored.origin, *columns))
-
-    bulk.execute(tx, _UPDATE_STATE, state_updates)
-    bulk.execute(tx, _UPDATE_ALL, full_updates)
-    for run_id, key in bulk.execute(tx, _INSERT, sorted(inserts, key=itemgetter(1))):
+    changed = [stored for stored in runs if stored.columns_changed or not stored.key]
+    bulk.execute(tx, _UPDATE, [(stored.key, *_columns(stored)) for stored in changed if stored.key])
+    new = {stored.run_id: stored for stored in changed if not stored.key}
+    rows = [(project_id, name, new[name].origin, *_columns(new[name])) for name in sorted(new)]
+    for run_id, key in bulk.execute(tx, _INSERT, rows):
         new[run_id].key = key
+
+    for stored in runs:
+        stored.version += 1
+        stored.columns_changed = False
+    states = [(stored.key, stored.version, _encode_state(stored.run)) for stored in runs]
+    bulk.execute(tx, _SAVE_STATE, states)
+
+
+def _columns(stored: StoredRun) -> tuple[object, ...]:
+    closed_at = None if stored.run.ended_at is None else stored.run.heard_at
+    return *_copies(stored.run), closed_at, stored.check_at, stored.counted

@@ -208,7 +208,9 @@ def test_any_attributes_give_events_that_the_store_can_read_back(attributes, sco
         def decoder(body):
             return decode(body, is_json=False, now=START)
 
-        return unpack_batch(prepare_packed(decoder, otlp.as_protobuf(request), how)).events
+        batch = unpack_batch(prepare_packed(decoder, otlp.as_protobuf(request), how))
+        batch.unpack()
+        return batch.events
 
     events(decode_logs, records)
     assert any(e.event.run_id == "cd" * 16 for e in events(decode_traces, traces([*spans, good])))

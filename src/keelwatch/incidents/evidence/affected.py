@@ -14,7 +14,10 @@ from keelwatch.store.tables.incidents import Incident, IncidentRun
 from keelwatch.store.tables.runs import RunRow
 
 _KEY = col(RunRow.key)
-_LOAD = "SELECT key, run_id, state FROM runs WHERE key IN ({list}) ORDER BY key"
+_LOAD = (
+    "SELECT key, run_id, state FROM runs JOIN run_states ON run_key = key "
+    "WHERE key IN ({list}) ORDER BY key"
+)
 
 
 class KeyedRun(NamedTuple):

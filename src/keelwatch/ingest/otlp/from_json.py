@@ -104,7 +104,8 @@ def spans(body: bytes) -> Iterator[plain.Span | InvalidEventError]:
     for batch in request.resource_spans or request.batches or ():
         resource = plain.Resource.of(_attributes((batch.resource or _Described()).attributes))
         for group in batch.scope_spans or batch.instrumentation_library_spans or ():
-            scope = (group.scope or group.instrumentation_library or _Described()).name or ""
+            library = group.scope or group.instrumentation_library or _Described()
+            scope = plain.name(library.name) or ""
             for raw in group.spans or ():
                 try:
                     yield _span(_item(raw, _Span), resource, scope)

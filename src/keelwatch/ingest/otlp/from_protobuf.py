@@ -21,6 +21,7 @@ from keelwatch.ingest.otlp.spans import (
     Span,
     SpanEvent,
     hex_id,
+    name,
     optional_id,
 )
 
@@ -31,7 +32,7 @@ def spans(body: bytes) -> Iterator[Span | InvalidEventError]:
     for batch in _parse(TracesData, body).resource_spans:
         resource = Resource.of(_attributes(batch.resource.attributes))
         for group in batch.scope_spans:
-            scope = group.scope.name
+            scope = name(group.scope.name) or ""
             for span in group.spans:
                 try:
                     status, events = span.status, span.events

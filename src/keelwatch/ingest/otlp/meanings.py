@@ -47,6 +47,7 @@ def model_call(span: Span, agent: Any, messages: Any, answer: Any) -> ModelCall:
         error=error_of(span),
         input=messages,
         output=answer,
+        reporter=span.scope or None,
     )
 
 
@@ -103,6 +104,7 @@ def tool_call(
             result=result,
             duration_ms=(span.end_ns - span.start_ns) / 1e6,
             error=error,
+            reporter=span.scope or None,
         )
     ]
 

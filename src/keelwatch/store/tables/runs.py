@@ -1,5 +1,8 @@
-from sqlalchemy import BigInteger, Index, UniqueConstraint, text
-from sqlmodel import Field
+from typing import TYPE_CHECKING
+
+from sqlalchemy import BigInteger, Index, UniqueConstraint, select, text
+from sqlalchemy.orm import class_mapper, column_property
+from sqlmodel import Field, col
 
 from keelwatch.store.tables.base import (
     BIG,
@@ -14,7 +17,7 @@ from keelwatch.store.tables.base import (
 
 
 class RunRow(Table, table=True):
-    """`state` is the whole truth. The other columns are copies to search and sort by."""
+    """Copies of what a run's state says, to search and sort by."""
 
     __tablename__ = "runs"
     __table_args__ = (
@@ -59,11 +62,28 @@ class RunRow(Table, table=True):
     closed_at: float | None = moment()
     # Never later than the run's next deadline. It may be earlier, which saves a write per event.
     check_at: float | None = moment()
-    # Rises with every write, so that a cached copy can be checked cheaply.
-    version: int
     # What the run has added to the rollups, so that late news can correct them.
     counted: bytes
+
+    if TYPE_CHECKING:
+        state: bytes  # Read-only, from `run_states`.
+
+
+class RunStateRow(Table, table=True):
+    """Apart from `runs`, because every event rewrites it and a narrow row is cheap to rewrite."""
+
+    __tablename__ = "run_states"
+
+    run_key: int = Field(primary_key=True, sa_type=BIG, sa_column_kwargs={"autoincrement": False})
+    # Rises with every write, so that a cached copy can be checked cheaply.
+    version: int
     state: bytes
+
+
+_state = select(col(RunStateRow.state)).where(col(RunStateRow.run_key) == RunRow.key)
+class_mapper(RunRow, configure=False).add_property(
+    "state", column_property(_state.correlate_except(RunStateRow).scalar_subquery())
+)
 
 
 class EventRow(Table, table=True):

@@ -1,0 +1,51 @@
+"""Knows a call that two instrumentations report, such as a framework's and its client library's.
+
+One report lies inside the other, and they end within moments, so they arrive one after the other.
+"""
+
+from typing import TypeVar
+
+from keelwatch.runs.events import BaseEvent, Message, Metered, ModelCall, ToolCall, Usage, seconds
+from keelwatch.runs.state import Run, Sighting
+
+Kind = TypeVar("Kind", Message, Usage)
+
+_MARGIN = 0.05
+# Times pass through floats of seconds, which are coarser than this.
+_ROUNDING = 1e-6
+
+
+def sighting_of(call: ToolCall | ModelCall) -> Sighting:
+    ended_at = seconds(call)
+    began_at = ended_at - (call.duration_ms or 0) / 1000
+    if isinstance(call, ToolCall):
+        return Sighting(call.reporter, began_at, ended_at, call.tool, None)
+    return Sighting(call.reporter, began_at, ended_at, None, call.input_tokens)
+
+
+def are_twins(one: Sighting, other: Sighting) -> bool:
+    if one.reporter == other.reporter or one.tool != other.tool:
+        return False
+    outer, inner = sorted((one, other), key=lambda seen: seen.began_at - seen.ended_at)
+    return (
+        outer.began_at - _ROUNDING <= inner.began_at < outer.ended_at
+        and abs(outer.ended_at - inner.ended_at) < _MARGIN
+        and len({one.input_tokens, other.input_tokens} - {None, 0}) <= 1
+    )
+
+
+def rest_of_second_report(run: Run, call: ToolCall | ModelCall) -> Message | Usage | None:
+    """What is left to keep of a call that the run has just counted. None for a new call."""
+    latest, sighting = run.latest_call, sighting_of(call)
+    if latest is None or not are_twins(latest, sighting):
+        run.latest_call = sighting
+        return None
+    if sighting.input_tokens and not latest.input_tokens:
+        usage = _recast(call, Usage, Metered)
+        usage.source = str(call.id)
+        return usage
+    return _recast(call, Message, BaseEvent)
+
+
+def _recast(call: ToolCall | ModelCall, kind: type[Kind], shared: type[BaseEvent]) -> Kind:
+    return kind(**{field: getattr(call, field) for field in shared.__struct_fields__})
