@@ -692,6 +692,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     with op.batch_alter_table("releases", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_releases_incident_id"), ["incident_id"], unique=False)
         batch_op.create_index("ix_releases_regressed", ["project_id", "regressed_at"], unique=False)
 
     op.create_table(
