@@ -16,7 +16,7 @@ from keelwatch.api.errors import RequestError
 from keelwatch.ingest.names import Name, names_in
 from keelwatch.ingest.privacy import Privacy, protect
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
-from keelwatch.runs.events import Event, Message, Metered, RunFinished, Step
+from keelwatch.runs.events import Event, Message, ModelCall, RunFinished, Step, Usage
 from keelwatch.runs.prices import Prices
 from keelwatch.runs.state import Origin
 from keelwatch.runs.tool_policy import arguments_text
@@ -159,22 +159,20 @@ def is_end_of_trace(event: Event) -> bool:
 
 
 def _admit(event: Event, how: Preparation, index: int) -> Admitted:
-    arrived_at = how.now + index * ARRIVAL_STEP
-    event.time = arrived_at if event.time is None else checked_time(event.time, how.now)
+    at = how.now + index * ARRIVAL_STEP if event.time is None else checked_time(event.time, how.now)
+    event.time = at
     _check_names(event)
-    if isinstance(event, Metered) and event.cost_usd is None:
-        event.cost_usd = how.prices.cost_of(event, event.time)
+    if (type(event) is ModelCall or type(event) is Usage) and event.cost_usd is None:
+        event.cost_usd = how.prices.cost_of(event, at)
     content = extract_content(event)
     has_arguments = how.keeps_arguments and isinstance(event, Step | Message)
     arguments = arguments_text(event) if has_arguments else None  # type: ignore[arg-type]
     for field in event.content_fields:
         setattr(event, field, None)
-    admitted = Admitted(
-        event, event_format.id_hash(event), event_format.pack_body(event), content, index
-    )
+    body = event_format.pack_body(event)
     if arguments and isinstance(event, Step | Message):
         event.args = arguments
-    return admitted
+    return Admitted(event, event_format.id_hash(event), body, content, index)
 
 
 def checked_time(time: float | datetime, now: float) -> float:

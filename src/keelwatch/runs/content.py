@@ -2,7 +2,7 @@
 
 import msgspec
 
-from keelwatch.runs.events import Event, Step, ToolCall
+from keelwatch.runs.events import Event, ToolCall, ToolDenied
 from keelwatch.runs.progress import step_digest
 
 MAX_CONTENT_BYTES = 256 * 1024
@@ -15,6 +15,7 @@ _ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 
 # Sorted keys make equal values equal bytes.
 _canonical_json = msgspec.json.Encoder(order="sorted").encode
+_KEYS = {field: f'"{field}":'.encode() for field in ("args", "result", "input", "output")}
 
 
 class NestedTooDeeplyError(ValueError):
@@ -26,20 +27,20 @@ class NestedTooDeeplyError(ValueError):
 def extract_content(event: Event) -> bytes | None:
     """The event's content as a JSON object, cut to size. A step gets its digest before any cut."""
     whole: dict[str, bytes] = {}
+    members = []
     for field in event.content_fields:
-        value = getattr(event, field)
-        if value is not None:
-            whole[field] = _encode(field, value)
+        if (value := getattr(event, field)) is not None:
+            whole[field] = encoded = _encode(field, value)
+            kept = encoded if len(encoded) <= MAX_CONTENT_BYTES else _cut(encoded)
+            members.append(_KEYS[field] + kept)
 
-    if isinstance(event, Step) and event.digest is None:
+    if (type(event) is ToolCall or type(event) is ToolDenied) and event.digest is None:
         error = event.error if isinstance(event, ToolCall) else event.reason or "denied"
         event.digest = step_digest(event.tool, whole.get("args"), whole.get("result"), error)
 
     if event.text_field and (text := getattr(event, event.text_field)):
         setattr(event, event.text_field, _cut_text(text).replace("\0", "\ufffd"))
-    if not whole:
-        return None
-    return _canonical_json({field: msgspec.Raw(_cut(value)) for field, value in whole.items()})
+    return b"{%b}" % b",".join(members) if members else None
 
 
 def restore_content(event: Event, content: bytes) -> None:
@@ -52,13 +53,14 @@ def _encode(field: str, value: object) -> bytes:
         encoded = _canonical_json(value)
     except RecursionError:
         raise NestedTooDeeplyError(field) from None
-    if type(value) is not str and _is_too_deep(encoded):
+    if len(encoded) > 2 * MAX_NESTING and type(value) is not str and _is_too_deep(encoded):
         raise NestedTooDeeplyError(field)
     return encoded
 
 
 def _is_too_deep(encoded: bytes) -> bool:
-    if len(encoded) <= 2 * MAX_NESTING or encoded.count(b"[") + encoded.count(b"{") <= MAX_NESTING:
+    # `replace` finds a byte several times faster than `count` does.
+    if len(encoded) - len(encoded.replace(b"[", b"").replace(b"{", b"")) <= MAX_NESTING:
         return False
     unescaped = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure = unescaped.translate(_ALL_SQUARE, _NOT_STRUCTURE).replace(b'""', b"")
@@ -69,8 +71,6 @@ def _is_too_deep(encoded: bytes) -> bool:
 
 
 def _cut(encoded: bytes) -> bytes:
-    if len(encoded) <= MAX_CONTENT_BYTES:
-        return encoded
     text = msgspec.json.decode(encoded).encode() if encoded.startswith(b'"') else encoded
     # Escaping can make text six times longer, and a value that was cut must not be cut again.
     kept = MAX_CONTENT_BYTES - 100

@@ -9,6 +9,11 @@ from keelwatch.runs.events import RunFinished
 from keelwatch.runs.state import Finish, Run
 
 STEP_LIMIT = "step_limit"
+# The reason of an agent whose last turn asked for tools, and that does not say why it stopped.
+ASKED_FOR_TOOLS = "asked_for_tools"
+
+# JavaScript rounds the start of a span down to this.
+_CLOCK_STEP = 0.001
 
 
 def record_finish(run: Run, event: RunFinished, at: float) -> None:
@@ -31,6 +36,8 @@ def settle(run: Run) -> None:
     finish = run.endings.get("run")
     if finish is None:
         finish = _likely_finish(run)
+        if finish and finish.reason == ASKED_FOR_TOOLS:
+            finish = _after_asking_for_tools(run, finish.at)
         if run.is_suspended and (finish is None or finish.status == "completed"):
             finish, run.waiting = None, True
     run.finish = finish
@@ -51,7 +58,18 @@ def _likely_finish(run: Run) -> Finish | None:
         return Finish(last, trouble.status, trouble.reason)
     if "agent" not in standing and run.model_calls > run.max_turns:
         return Finish(last, "failed", STEP_LIMIT)
-    return Finish(last, "completed", "")
+    return Finish(last, "completed", standing["agent"].reason if "agent" in standing else "")
+
+
+def _after_asking_for_tools(run: Run, at: float) -> Finish | None:
+    """If the tools ran, the step limit stopped it. If not, they wait for a person."""
+    ran_after = run.last_step_at - run.turn_began_at
+    if ran_after < 0 or (ran_after < _CLOCK_STEP and run.steps < run.model_calls):
+        run.suspended_at = max(run.suspended_at, at)
+        return None
+    if run.suspended_at == at:  # The end came before the calls that it follows.
+        run.suspended_at, run.waiting = 0.0, False
+    return Finish(at, "failed", STEP_LIMIT)
 
 
 def _was_retried(run: Run, trouble: Finish, success: Finish | None) -> bool:

@@ -11,7 +11,7 @@ from keelwatch.runs.state import Run, Sighting
 Kind = TypeVar("Kind", Message, Usage)
 
 _MARGIN = 0.05
-# Times pass through floats of seconds, which are coarser than this.
+# A start is worked out from an end in floating point.
 _ROUNDING = 1e-6
 
 
@@ -28,7 +28,7 @@ def are_twins(one: Sighting, other: Sighting) -> bool:
         return False
     outer, inner = sorted((one, other), key=lambda seen: seen.began_at - seen.ended_at)
     return (
-        outer.began_at - _ROUNDING <= inner.began_at < outer.ended_at
+        outer.began_at - _ROUNDING <= inner.began_at < outer.ended_at - _ROUNDING
         and abs(outer.ended_at - inner.ended_at) < _MARGIN
         and len({one.input_tokens, other.input_tokens} - {None, 0}) <= 1
     )

@@ -13,6 +13,11 @@ INTERRUPT = ("langgraph.errors.GraphInterrupt", "(Interrupt(value='ok?'),)")
 DOWN = ("GatewayError", "down")
 TOTALS = {"gen_ai.usage.input_tokens": 300, "gen_ai.request.model": "gpt-4o-mini"}
 RESPONSE = {"gen_ai.response.id": "chatcmpl-" + "a" * 20}
+STOPPED_ON_TOOLS = {"gen_ai.response.finish_reasons": ["tool-calls"]}
+
+
+def twice(item):
+    return item, item | {"scope": "another", "spanId": "ff" + item["spanId"][2:]}
 
 
 def oi(kind, name, start, end, scope, attributes=None, **options):
@@ -138,6 +143,21 @@ SCENARIOS = {
         [chat(0, attributes=RESPONSE, spanId=CALL), chat(0, attributes=RESPONSE, parent=CALL)],
         {"model_calls": 1, "input_tokens": 100},
     ),
+    "two instrumentations, and no response id": (
+        [
+            *(s for n in (0, 2) for s in (oi_llm(n, "openai"), chat(n, scope="framework"))),
+            *(s for n in (3, 4, 5) for s in twice(tool(n, args=f"[{n}]"))),
+        ],
+        {"model_calls": 2, "input_tokens": 200, "steps": 3, "rules": []},
+    ),
+    "two instrumentations, of which one has the tokens": (
+        [s for n in (0, 2) for s in (oi_llm(n, "openai"), chat(n, (None, None)))],
+        {"model_calls": 2, "input_tokens": 200},
+    ),
+    "calls side by side are not one": (
+        [chat(0), chat(0), oi_llm(0.6, "openai"), tool(2), tool(2, "other", scope="mcp")],
+        {"model_calls": 3, "tool_calls": 2},
+    ),
     "the oldest names": (
         [span("openai", 0, 1, {"gen_ai.request.model": "own", "gen_ai.usage.prompt_tokens": 7})],
         {"input_tokens": 7, "cost_usd": None},
@@ -259,6 +279,14 @@ SCENARIOS = {
         ],
         {"status": "failed", "model_errors": 1},
     ),
+    "Vercel: the tools of the last turn ran": (
+        [chat(0), tool(1), chat(2), tool(3), agent(0, 4, attributes=STOPPED_ON_TOOLS)],
+        {"status": "failed", "reason": "step_limit"},
+    ),
+    "Vercel: the tools of the last turn wait for approval": (
+        [chat(0), tool(1), tool(1, "other"), chat(2), agent(0, 4, attributes=STOPPED_ON_TOOLS)],
+        {"status": "waiting"},
+    ),
     "shipit-agent: totals, and calls in halves": (
         [*(item for n in range(8) for item in shipit_step(n)), shipit(40, "run_completed")],
         {"status": "completed", "model_calls": 8, "input_tokens": 800, "stuck": True},
@@ -271,6 +299,8 @@ def test_every_scenario_in_every_order(start):
     for number, (scenario, (spans, expected)) in enumerate(SCENARIOS.items(), start=1):
         shuffled = random.Random(number).sample(spans, len(spans))
         orders = [[spans], *([[one] for one in order] for order in (spans, spans[::-1], shuffled))]
+        if scenario.startswith("two instrumentations"):  # They end, and so arrive, side by side.
+            orders[-1] = orders[1] * 2
         for variant, requests in enumerate(orders):
             run_id = f"{number:030x}{variant:02x}"
             for request in requests:

@@ -6,7 +6,7 @@ from keelwatch.ingest.batch import InvalidEventError
 from keelwatch.ingest.otlp import unknown_tools
 from keelwatch.ingest.otlp.errors import error_of, is_pause, outcome_of
 from keelwatch.ingest.otlp.spans import Attributes, Span, name
-from keelwatch.runs.endings import STEP_LIMIT
+from keelwatch.runs.endings import ASKED_FOR_TOOLS, STEP_LIMIT
 from keelwatch.runs.events import (
     MAX_DOLLARS,
     MAX_TOKENS,
@@ -31,7 +31,7 @@ EVALUATION = "gen_ai.evaluation.result"
 
 _MAX_SCORE = 10**15
 _LABEL_SCORES = {"pass": 1, "correct": 1, "true": 1, "fail": 0, "incorrect": 0, "false": 0}
-_LIMIT_REASONS = {"tool-calls", "limit_turns", "max_turns", "max_steps", "max_iterations"}
+_LIMIT_REASONS = {"limit_turns", "max_turns", "max_steps", "max_iterations"}
 _MILLISECOND = 10**6
 # Shorter ids come from test doubles, which repeat them.
 _SHORTEST_RESPONSE_ID = 20
@@ -143,6 +143,8 @@ def agent(
     ended.agent, ended.output = called, answer
     if ended.status == "completed" and str(finish_reason) in _LIMIT_REASONS:
         ended.status, ended.reason = "failed", STEP_LIMIT
+    elif ended.status == "completed" and finish_reason == "tool-calls":
+        ended.reason = ASKED_FOR_TOOLS
     elif ended.status == "completed" and finish_reason == "cancelled":
         ended.status = "cancelled"
     if finish_reason == "interrupt" or is_pause(span):

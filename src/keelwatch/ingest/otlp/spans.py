@@ -14,6 +14,7 @@ TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 STATUS_ERROR = 2
 KIND_SERVER = 2
 
+_NO_ID = {bytes(size) for size in (0, SPAN_ID_BYTES, TRACE_ID_BYTES)}
 _decode_json = msgspec.json.Decoder().decode
 
 
@@ -78,13 +79,13 @@ class LogRecord(msgspec.Struct, gc=False):
 def hex_id(raw: bytes, size: int, field: str) -> str:
     if len(raw) != size:
         raise InvalidEventError(field, f"must be {size} bytes, not {len(raw)}")
-    if not any(raw):
+    if raw in _NO_ID:
         raise InvalidEventError(field, "cannot be all zeros")
     return raw.hex()
 
 
 def optional_id(raw: bytes, size: int, field: str) -> str | None:
-    return hex_id(raw, size, field) if any(raw) else None
+    return None if raw in _NO_ID else hex_id(raw, size, field)
 
 
 def first(attributes: Attributes, *keys: str) -> Any:
@@ -102,6 +103,8 @@ def name(value: Any) -> str | None:
     """The value as text that an event's name fields accept."""
     if value is None:
         return None
+    if type(value) is str and len(value) <= MAX_NAME_LENGTH and "\0" not in value:
+        return value or None
     return str(value)[:MAX_NAME_LENGTH].replace("\0", "\ufffd") or None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from keelwatch.ingest.batch import EARLIEST, InvalidEventError, checked_time
-from keelwatch.ingest.otlp import meanings, overrides, repeats
+from keelwatch.ingest.otlp import meanings, neighbours, overrides
 from keelwatch.ingest.otlp.dialects import read_span, shipit
 from keelwatch.ingest.otlp.errors import is_pause
 from keelwatch.ingest.otlp.spans import Attributes, Resource, Span, first, name, under
@@ -27,7 +27,7 @@ def translate(
     spans: Iterable[Span | InvalidEventError], now: float, *, has_own: bool = True
 ) -> Iterator[Event | InvalidEventError]:
     """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?"""
-    read: repeats.Read = {}
+    read: neighbours.Read = {}
     for span in spans:
         if isinstance(span, InvalidEventError):
             yield span
@@ -36,9 +36,9 @@ def translate(
             read[span.trace_id, span.span_id] = span, _events_of(span, now, has_own)
         except MISSHAPEN as error:
             yield InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}")
-    repeats.count_calls_once(read)
-    repeats.mark_sub_agents(read)
-    repeats.name_sub_agents_calls(read)
+    neighbours.count_calls_once(read)
+    neighbours.mark_sub_agents(read)
+    neighbours.name_sub_agents_calls(read)
     shipit.count_sub_agents_once(read.values())
     for _, events in read.values():
         yield from events

@@ -1,7 +1,7 @@
 """Corrects spans by their neighbours in the request.
 
 A call and the span around it end within moments of each other, so they nearly always travel
-together. Nothing here is needed for the final state of a run that is instrumented once.
+together. For those that do not, see runs/twins.py and runs/endings.py.
 """
 
 from collections import defaultdict
@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 from keelwatch.ingest.otlp.spans import Span
 from keelwatch.runs.events import Event, ModelCall, RunFinished, RunStarted, ToolCall
+from keelwatch.runs.twins import are_twins, sighting_of
 
 # By trace id and span id. The span's main event comes first.
 Read: TypeAlias = dict[tuple[str, str | None], tuple[Span, list[Event]]]
 
 _NESTED_WITHIN = 4
-_TWIN_MARGIN_NS = 50 * 10**6
 
 
 def count_calls_once(read: Read) -> None:
@@ -38,10 +38,12 @@ def count_calls_once(read: Read) -> None:
                 outer.server = outer.server or call.server
                 repeats.append((events, call))
 
+    # Some frameworks do not pass on their context, so the two are not parent and child.
     if len({span.scope for span, _, _ in calls}) > 1:
         calls.sort(key=lambda found: (found[0].trace_id, found[0].end_ns))
         for (inner, call, events), (around, twin, others) in pairwise(calls):
-            if inner.parent_id != around.span_id and _are_twins(inner, call, around, twin):
+            are_apart = inner.trace_id == around.trace_id and inner.parent_id != around.span_id
+            if are_apart and are_twins(sighting_of(call), sighting_of(twin)):
                 is_inner_better = call.input_tokens and not twin.input_tokens
                 repeats.append((others, twin) if is_inner_better else (events, call))
     for events, repeat in repeats:
@@ -71,17 +73,6 @@ def name_sub_agents_calls(read: Read) -> None:
         if names and events and type(events[0]) is ToolCall and not events[0].agent:
             above = (outer.span_id for outer, _ in _spans_above(span, read))
             events[0].agent = next((names[span_id] for span_id in above if span_id in names), None)
-
-
-def _are_twins(inner: Span, call: ModelCall, around: Span, twin: ModelCall) -> bool:
-    """For calls that are not parent and child, as when a framework does not pass on its context."""
-    return (
-        inner.trace_id == around.trace_id
-        and inner.scope != around.scope
-        and 0 <= inner.start_ns - around.start_ns < _TWIN_MARGIN_NS
-        and around.end_ns - inner.end_ns < _TWIN_MARGIN_NS
-        and len({call.input_tokens, twin.input_tokens} - {None}) <= 1
-    )
 
 
 def _is_in_tool(span: Span, read: Read) -> bool:
