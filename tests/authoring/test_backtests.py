@@ -1,11 +1,17 @@
 import random
 from collections import Counter
 
+import msgspec
 import pytest
 import yaml
 
 from keelwatch.authoring import backtests
-from tests.support.events import call, event, finished, loop, timed_calls
+from keelwatch.authoring.replay import CompiledRules, Replay, as_past_runs
+from keelwatch.ingest.batch import Inlet, Preparation, admit
+from keelwatch.rules import yaml_file
+from keelwatch.rules.rulebook import Rulebook
+from keelwatch.runs.events import Event
+from tests.support.events import call, event, finished, loop, one_rule, timed_calls
 from tests.support.harness import START
 from tests.support.streams import VARIED_RULES, cut, mixed_stream
 
@@ -100,3 +106,24 @@ def test_the_servers_variables_are_not_a_callers_to_read(watch):
         "/v1/rules/backtest", json={"rules": {"incidents": {"a": {"severity": "${PATH}"}}}}
     )
     assert "cannot be '${path}'" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_passing_over_sparse_tool_calls_changes_no_firing(seed):
+    rng, at, events = random.Random(seed), START, []
+    for number in range(1500):
+        at += rng.expovariate(1 / 4 if number // 30 % 4 == 0 else 1 / 60)
+        fields = {"time": at, "tool": rng.choice("ab"), "release": rng.choice("12")}
+        events.append(call(f"run-{number}", duration_ms=rng.choice([10, 2000]), **fields))
+    admitted = admit(msgspec.convert(events, list[Event]), Preparation(Inlet(0), at)).events
+    config = one_rule("tool_latency_p50 > 1s", window="2m", min_samples=8)
+    rulebook = yaml_file.load(config, Rulebook, name="rules")
+
+    def firings(fewest_calls):
+        rules = CompiledRules(rulebook)
+        rules.windows.fewest_calls = fewest_calls
+        replay = Replay(rules, START, at)
+        assert list(replay.play(as_past_runs(entry.event for entry in admitted))) == []
+        return [(firing.at, firing.subject, firing.cause) for firing in replay.windows.firings]
+
+    assert firings(8) == firings(0) != []

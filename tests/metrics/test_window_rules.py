@@ -1,5 +1,10 @@
+import random
+
 import pytest
 
+from keelwatch.metrics.stored_windows import LastRunsCache, StoredWindows
+from keelwatch.metrics.windows import Group
+from keelwatch.store.duties import Downtime
 from tests.support.events import call, event, finished, one_rule, score, timed_calls
 from tests.support.harness import START
 
@@ -191,3 +196,27 @@ def test_a_shadow_rule_pages_only_once_it_leaves_the_shadow(start, receiver):
     watch.advance(2)
     watch.advance(2)
     assert receiver.types == ["opened"]
+
+
+def test_the_latest_runs_kept_between_checks_are_those_of_the_store(start):
+    watch, rng, kept = start(), random.Random(1), LastRunsCache()
+
+    def latest(cache):
+        with watch.server.database.read() as tx:
+            source = StoredWindows(tx, 1, Downtime(), cache)
+            return source.last_runs("", Group("refund", "default"), 12)
+
+    for number in range(40):
+        watch.now += 3
+        news = [finished(f"run-{number}", rng.choice(["completed", "failed"]))]
+        earlier = f"run-{rng.randint(max(0, number - 15), number)}"
+        news += rng.choice(
+            [
+                [],
+                [event("heartbeat", f"unfinished-{number}")],
+                [event("feedback", earlier, user_verified=rng.random() < 0.5)],
+                [finished(f"late-{number}", time=watch.now - rng.uniform(1, 30))],
+            ]
+        )
+        watch.send(news)
+        assert latest(kept) == latest(LastRunsCache()) != []

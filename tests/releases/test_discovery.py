@@ -1,5 +1,6 @@
 import pytest
 
+from keelwatch.releases import catalog, discovery
 from tests.support.commands import at, keelwatch
 from tests.support.events import event, finished
 from tests.support.releases import Traffic, policy
@@ -142,3 +143,27 @@ def test_a_version_for_every_run_does_not_crowd_out_real_releases(traffic):
     traffic.send(40, {"v2": 0.4})
     assert traffic.compare()["verdict"] == "regressed"
     assert len(traffic.releases()) == 30
+
+
+def many_releases(traffic, count):
+    traffic.server.send([e for n in range(count) for e in traffic.events(12, {f"v{n}": 1})])
+
+
+def test_a_backlog_of_releases_is_worked_off(traffic):
+    many_releases(traffic, 35)
+    traffic.settle()
+    assert len(traffic.releases()) == 35
+
+
+def test_a_release_that_is_asked_for_does_not_wait_behind_a_backlog(traffic, monkeypatch):
+    monkeypatch.setattr(discovery, "_MOST_AT_ONCE", 2)
+    many_releases(traffic, 6)
+    traffic.send(1, {"small": 1})
+    assert traffic.compare("small", baseline="v5")["candidate_runs"] == 1
+
+
+def test_an_old_release_keeps_its_default_baseline(traffic, monkeypatch):
+    monkeypatch.setattr(catalog, "_MOST_LOADED", 5)
+    for number in range(8):
+        traffic.send(60, {f"v{number}": 1})
+    assert [traffic.compare(name)["baseline"] for name in ("v0", "v1", "v2")] == [None, "v0", "v1"]

@@ -8,6 +8,7 @@ import yaml
 from keelwatch.config import Config
 from keelwatch.rules.yaml_file import FileError, load
 from tests.support.commands import at, keelwatch
+from tests.support.events import THREE_RULES, one_rule
 from tests.support.harness import Harness
 from tests.support.loopback import HANG_UP
 from tests.support.releases import GitHub, Traffic, policy, webhook
@@ -231,7 +232,7 @@ def test_the_command_reports_what_the_deployer_said(start, receiver):
         "The deployer accepted the rollback from b to a.\n",
     )
     status = keelwatch("releases", "status", "b", "-s", "refund", **at(server))
-    assert "Traffic has not been seen to leave b" in status.output
+    assert "There is no sign yet that traffic has left b" in status.output
 
 
 MISTAKES = {
@@ -249,3 +250,28 @@ MISTAKES = {
 def test_mistakes_in_the_configuration_are_named(text, words):
     with pytest.raises(FileError, match=words):
         load(text, Config, name="keelwatch.yaml")
+
+
+def test_a_releases_section_brings_its_rule_to_a_file_with_rules_of_its_own(start, receiver):
+    deployer = webhook(receiver, ", automatic: true")
+    traffic = Traffic(start(THREE_RULES + f"releases: {{rollback: {deployer}}}"))
+    traffic.regress()
+    traffic.settle()
+    assert [incident["rule"] for incident in traffic.server.incidents()] == ["release_regression"]
+    assert [order["data"]["target"] for order in receiver.taken] == ["v1"]
+
+
+@pytest.mark.parametrize(
+    ("config", "rules"),
+    [
+        (one_rule("steps > 5"), ["rule"]),
+        ("incidents: {}\nreleases: {margin: 3%}", []),
+        (one_rule("Release_Regressed", mode="shadow") + "releases: {margin: 3%}", ["rule"]),
+        (
+            one_rule("steps > 5", inhibited_by="release_regression") + "Releases: {margin: 3%}",
+            ["rule", "release_regression"],
+        ),
+    ],
+)
+def test_otherwise_the_rules_are_those_written(config, rules):
+    assert list(load(config, Config, name="k.yaml").incidents) == rules

@@ -9,7 +9,6 @@ from keelwatch.runs.loop_score import (
     CONFIRMED,
     SUSPECTED,
     LoopState,
-    explain,
     observe_step,
     step_features,
 )
@@ -38,7 +37,7 @@ def play(calls: Iterable[Call]) -> tuple[list[float], str]:
         observe_step(state, call.tool, features_of(call))
         state = msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=LoopState)
         scores.append(state.score)
-    return scores, explain(state)
+    return scores, state.finding
 
 
 def fresh(number: int) -> Call:
@@ -220,5 +219,5 @@ def test_any_run_keeps_a_small_state_and_a_score_in_range(seed: int) -> None:
         assert len(features) <= 64
         assert 0 <= state.score <= 1
         assert len(msgspec.msgpack.encode(state)) < 1000
-        assert "secret" not in explain(state)
-        assert explain(state) or state.score < SUSPECTED
+        assert "secret" not in state.finding
+        assert state.finding or state.score < SUSPECTED

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from keelwatch.api.errors import ConflictError, RequestError
 from keelwatch.api.queries import Filters
-from keelwatch.authoring.replay import Replay
+from keelwatch.authoring.replay import CompiledRules, Replay
 from keelwatch.authoring.report import Backtest, backtest, combine
 from keelwatch.authoring.stored_runs import Selection, extent, stored_runs
 from keelwatch.ingest.worker import yield_to_the_server
@@ -71,7 +71,7 @@ class Backtests:
                 f"{_AT_ONCE} backtests are running already. Try again when one has ended"
             )
         try:
-            parts = [replace(selection, among=services) for services in _shared_out(runs)]
+            parts = [replace(selection, among=services) for services in _split_services(runs)]
             with ProcessPoolExecutor(
                 len(parts), get_context("spawn"), yield_to_the_server
             ) as workers:
@@ -105,7 +105,7 @@ def _load(document: dict[str, Any]) -> Rulebook:
         raise RequestError("; ".join(problem.message for problem in error.problems)) from None
 
 
-def _shared_out(runs: dict[str, int]) -> list[tuple[str, ...]]:
+def _split_services(runs: dict[str, int]) -> list[tuple[str, ...]]:
     """No rule looks across services, so each process can take some, of about equal weight."""
     parts: list[dict[str, int]] = [{} for _ in range(min(_PROCESSES, len(runs)))]
     for service in sorted(runs, key=lambda name: -runs[name]):
@@ -123,4 +123,4 @@ def _run(
 ) -> Backtest:
     rulebook = _load(document)
     runs = stored_runs(database, selection, with_content=rulebook.tool_policy.reads_arguments)
-    return backtest(Replay(rulebook, start, end), runs, page_at)
+    return backtest(Replay(CompiledRules(rulebook), start, end), runs, page_at)

@@ -116,18 +116,22 @@ class MemoryWindows:
         self._timelines: dict[tuple[Series, str], _Timeline] = defaultdict(_Timeline)
         self._ended: dict[tuple[str, Group], _EndedRuns] = defaultdict(_EndedRuns)
 
+    def hear(self, place: Place, at: float) -> None:
+        group = Group(place.service, place.environment)
+        for slice_name in place.slices:
+            if group not in self._heard[slice_name]:
+                self._timelines["events", slice_name].changed.add((group, ""))
+            self._heard[slice_name][group] = at
+
     def add_cell(
         self, place: Place, at: float, series: Series, name: str, cell: Cell, sign: int = 1
     ) -> None:
-        group = Group(place.service, place.environment)
+        group, bucket = (
+            Group(place.service, place.environment),
+            buckets.floor_to(at, buckets.FINEST),
+        )
         for slice_name in place.slices:
-            if series == "events":
-                if group not in self._heard[slice_name]:
-                    self._timelines[series, slice_name].changed.add((group, ""))
-                self._heard[slice_name][group] = at
-            else:
-                bucket = buckets.floor_to(at, buckets.FINEST)
-                self._timelines[series, slice_name].add(bucket, (group, name, cell, sign))
+            self._timelines[series, slice_name].add(bucket, (group, name, cell, sign))
 
     def add_ended_run(self, run: Contribution, sign: int) -> None:
         self.add_cell(run.place, run.at, "runs", "", run.cell, sign)
@@ -143,18 +147,18 @@ class MemoryWindows:
         for timeline in self._timelines.values():
             timeline.move_to(now)
 
-    def take_changes(self) -> dict[tuple[Series, str], set[tuple[Group, str]]]:
-        """By series and slice, the services and names whose sums may differ since the last call."""
-        changes = {}
+    def take_changes(self) -> list[tuple[Series, str, Group, str]]:
+        """Each series, slice, service and name whose sums may differ since the last call."""
+        changes = []
         for key, timeline in self._timelines.items():
-            if timeline.changed:
-                changes[key], timeline.changed = timeline.changed, set()
+            while timeline.changed:
+                changes.append(key + timeline.changed.pop())
         return changes
 
     def forget(self, reach: Mapping[Series, float]) -> None:
         """Drop what is further back than any rule looks, which keeps memory flat."""
         for (series, _), timeline in self._timelines.items():
-            timeline.forget(self.now - 1.1 * reach.get(series, 0.0) - 60)
+            timeline.forget(self.now - reach.get(series, 0.0))
 
     def last_heard(self, slice_name: str) -> Mapping[Group, float]:
         return self._heard[slice_name]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from keelwatch.authoring.window_replay import WindowReplay
+from keelwatch.authoring.window_replay import WindowReplay, WindowRules
 from keelwatch.metrics.contribution import Contribution, Counter
 from keelwatch.rules.actions import KILL
 from keelwatch.rules.firing import Firing
@@ -54,15 +54,24 @@ class Replayed:
                 self.spent_at_kill.setdefault(firing.name, Spent.by(self.run))
 
 
+class CompiledRules:
+    """Built once for any number of replays."""
+
+    def __init__(self, rulebook: Rulebook) -> None:
+        self.rulebook = rulebook
+        self.judge = RunJudge(rulebook)
+        self.counter = Counter(rulebook)
+        self.windows = WindowRules(rulebook)
+
+
 class Replay:
     """`start` and `end` are the period replayed. Timers run on until its end."""
 
-    def __init__(self, rulebook: Rulebook, start: float, end: float) -> None:
-        self.rulebook, self.start, self.end = rulebook, start, end
+    def __init__(self, rules: CompiledRules, start: float, end: float) -> None:
+        self.rulebook, self.start, self.end = rules.rulebook, start, end
         self.runs = self.events = 0
-        self.windows = WindowReplay(rulebook, start, end)
-        self._judge = RunJudge(rulebook)
-        self._counter = Counter(rulebook)
+        self.windows = WindowReplay(rules.windows, start, end)
+        self._judge, self._counter = rules.judge, rules.counter
 
     def play(self, runs: Iterable[PastRun]) -> Iterator[Replayed]:
         """The runs must come in the order of their starts."""

@@ -8,11 +8,10 @@ from typing import Annotated, Any, get_args
 import msgspec
 from pydantic import AfterValidator, Field, PlainValidator, field_validator
 
-from keelwatch.authoring.replay import Replay, as_past_runs
-from keelwatch.ingest.batch import Inlet, InvalidEventError, Preparation, prepare
+from keelwatch.authoring.replay import CompiledRules, Replay, as_past_runs
+from keelwatch.ingest.batch import Inlet, InvalidEventError, Preparation, admit
 from keelwatch.ingest.native import EVENT_TYPES
 from keelwatch.rules.firing import Firing
-from keelwatch.rules.rulebook import Rulebook
 from keelwatch.rules.sections import OneOrMore, Section
 from keelwatch.rules.spelling import suggest
 from keelwatch.rules.units import parse_duration
@@ -132,17 +131,14 @@ class RuleTests(Section):
         return tests
 
 
-def failures(test: RuleTest, rulebook: Rulebook) -> list[str]:
+def failures(test: RuleTest, rules: CompiledRules) -> list[str]:
     """How what fired differs from what the test expects. Empty if it passes."""
     named = [*test.only, *(expected.rule for expected in test.expect)]
-    if unknown := [name for name in named if name not in rulebook.incidents]:
-        return [
-            f"there is no rule {name!r}. {suggest(name, rulebook.incidents)}" for name in unknown
-        ]
+    known = rules.rulebook.incidents
+    if unknown := [name for name in named if name not in known]:
+        return [f"there is no rule {name!r}. {suggest(name, known)}" for name in unknown]
     try:
-        fired = [
-            firing for firing in _play(test, rulebook) if not test.only or firing.name in named
-        ]
+        fired = [firing for firing in _play(test, rules) if not test.only or firing.name in named]
     except (InvalidEventError, msgspec.ValidationError) as error:
         return [f"an event is invalid: {error}"]
 
@@ -163,14 +159,15 @@ def failures(test: RuleTest, rulebook: Rulebook) -> list[str]:
     ]
 
 
-def _play(test: RuleTest, rulebook: Rulebook) -> list[Firing]:
+def _play(test: RuleTest, rules: CompiledRules) -> list[Firing]:
+    rulebook = rules.rulebook
     story = _Entry(1, 0, group=test.events)
     end = _START + story.seconds
     how = Preparation(Inlet(0), end, rulebook.tool_policy.reads_arguments, rulebook.price_list)
-    batch = prepare(_events_of(story, _START, 1), how)
+    batch = admit(_events_of(story, _START, 1), how)
     if batch.rejected:
         raise InvalidEventError(None, batch.rejected[0].reason)
-    replay = Replay(rulebook, _START, end)
+    replay = Replay(rules, _START, end)
     replayed = list(replay.play(as_past_runs(entry.event for entry in batch.events)))
     firings = [firing for run in replayed for firing in run.firings] + replay.windows.firings
     return sorted(firings, key=lambda firing: firing.at)

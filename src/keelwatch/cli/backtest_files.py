@@ -11,7 +11,7 @@ import typer
 
 from keelwatch.api.errors import RequestError
 from keelwatch.authoring.backtests import BacktestRequest, rulebook_for
-from keelwatch.authoring.replay import PastRun, Replay, as_past_runs
+from keelwatch.authoring.replay import CompiledRules, PastRun, Replay, as_past_runs
 from keelwatch.authoring.report import backtest
 from keelwatch.cli.output import fail, printable
 from keelwatch.ingest.batch import Inlet, Preparation, admit
@@ -47,7 +47,8 @@ def backtest_files(paths: list[Path], request: dict[str, Any]) -> dict[str, Any]
     ]
     start = runs[0].arrivals[0] if runs else now
     end = max((run.arrivals[-1] for run in runs), default=now)
-    return backtest(Replay(rulebook, start, end), runs, wanted.page_at).model_dump(mode="json")
+    replay = Replay(CompiledRules(rulebook), start, end)
+    return backtest(replay, runs, wanted.page_at).model_dump(mode="json")
 
 
 def _events(path: Path, rulebook: Rulebook, now: float, problems: list[str]) -> Iterator[Event]:
@@ -65,7 +66,5 @@ def _is_wanted(past: PastRun, wanted: BacktestRequest) -> bool:
     run = Run()
     for event in past.events:
         learn_identity(run, event, seconds(event))
-    return wanted.service in (None, run.service_name) and wanted.environment in (
-        None,
-        run.environment_name,
-    )
+    is_its_service = wanted.service in (None, run.service_name)
+    return is_its_service and wanted.environment in (None, run.environment_name)

@@ -76,6 +76,7 @@ def run_tests(
     ] = None,
 ) -> None:
     """Play stories of events, and compare the rules that fire with those expected."""
+    from keelwatch.authoring.replay import CompiledRules
     from keelwatch.authoring.rule_tests import RuleTests, failures
     from keelwatch.rules import yaml_file
 
@@ -87,20 +88,13 @@ def run_tests(
             fail(str(error), _INVALID)
         beside = path.parent / (suite.config or DEFAULT_CONFIG)
         source = config or (beside if suite.config or beside.exists() else None)
-        rulebook = _rulebook(source)
+        rules = CompiledRules(_rulebook(source))
         typer.echo(f"{path}, against {source or 'the built-in rules'}")
         for case in suite.tests:
-            found = failures(case, rulebook)
-            typer.echo(
-                printable(
-                    "\n".join(
-                        [
-                            f"  {'FAIL' if found else 'ok  '}  {case.name}",
-                            *(f"          {line}" for line in found),
-                        ]
-                    )
-                )
-            )
+            found = failures(case, rules)
+            typer.echo(printable(f"  {'FAIL' if found else 'ok  '}  {case.name}"))
+            for failure in found:
+                typer.echo(printable(f"          {failure}"))
             passed, failed = passed + (not found), failed + bool(found)
     typer.echo(f"{passed} passed, {failed} failed")
     if failed:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 from sqlalchemy import bindparam, select
 from sqlmodel import col
@@ -23,8 +24,10 @@ from keelwatch.store.tables.runs import RunRow
 REMEMBERED_FOR = 30 * 86400.0
 # How many runs are looked through for the latest ones of a slice.
 _SLICE_SEARCH = 5000
-# A change is stamped when its transaction begins, and may be seen only this much later.
-_SETTLING = 30.0
+# Runs end up to about this much out of order.
+_OVERLAP = 10.0
+# Unfinished runs are counted under these too. The cost is a float, whose sums are not exact.
+_NOT_COMPARED = {"runs", "running", "waiting", "cancelled", "cost_usd"}
 _REGRESSIONS = select(
     col(Release.service),
     col(Release.environment),
@@ -42,7 +45,7 @@ _LAST_RUNS = (
         col(RunRow.project_id) == bindparam("project"),
         col(RunRow.service) == bindparam("service"),
         col(RunRow.environment) == bindparam("environment"),
-        col(RunRow.ended_at) <= bindparam("until"),
+        col(RunRow.ended_at).between(bindparam("since"), bindparam("until")),
         col(RunRow.outcome).is_not(None),
         col(RunRow.origin) == "live",
         col(RunRow.parent_run_id).is_(None),
@@ -52,17 +55,21 @@ _LAST_RUNS = (
 )
 
 
+# By service and environment, and then by tool, model or score.
+_Sums: TypeAlias = dict[tuple[str, str], dict[str, Cell]]
+
+
 @dataclass
 class _LastRuns:
-    reader: object
-    read_at: float
     limit: int
-    runs: Sequence[Contribution]
+    runs: list[Contribution]  # Newest first.
+    # What the rollups said of all the service's runs when these were read.
+    rollup: Cell
     totals: dict[int, Cell] = field(default_factory=dict)
 
 
 class LastRunsCache(dict[tuple[str, Group], _LastRuns]):
-    """The latest runs of each service, good for as long as none of its runs changes."""
+    """The latest runs of each slice and service, kept from one check to the next."""
 
 
 class StoredWindows:
@@ -73,23 +80,23 @@ class StoredWindows:
         self._tx = tx
         self._project_id = project_id
         self._cache = cache
-        self._identity = object()
         self._reader = RollupReader(tx, project_id)
-        self._changed: dict[tuple[Series, str], dict[Group, float]] = {}
-        self._periods: dict[tuple[Series, str, int, int], dict[Group, dict[str, Cell]]] = {}
+        self._heard: dict[str, dict[Group, float]] = {}
+        self._periods: dict[tuple[Series, str, int, int], _Sums] = {}
 
     def last_heard(self, slice_name: str) -> Mapping[Group, float]:
-        return self._last_change("events", slice_name)
+        if slice_name not in self._heard:
+            self._heard[slice_name] = {
+                Group(*group): cells[""].latest
+                for group, cells in self._remembered("events", slice_name).items()
+                if not cells[""].is_empty
+            }
+        return self._heard[slice_name]
 
     def cells(
         self, series: Series, slice_name: str, group: Group, older: float, newer: float
     ) -> Mapping[str, Cell]:
-        key = (series, slice_name, *buckets.window(self._tx.now, older, newer))
-        if key not in self._periods:
-            self._periods[key] = self._read(
-                series, Scope(slice=slice_name, origins=("live",)), *key[2:]
-            )
-        return self._periods[key][group]
+        return self._sums(series, slice_name, *buckets.window(self._tx.now, older, newer))[group]
 
     def regressions(self, group: Group) -> Mapping[str, Regression]:
         return self._regressions[group]
@@ -113,48 +120,63 @@ class StoredWindows:
         return last.totals[limit]
 
     def _last_runs(self, slice_name: str, group: Group, limit: int) -> _LastRuns:
-        now, last = self._tx.now, self._cache.get((slice_name, group))
-        changed_at = self._last_change("runs", slice_name).get(group, 0.0)
-        if (
-            last
-            and last.limit >= limit
-            and (last.reader is self._identity or last.read_at > changed_at + _SETTLING)
-        ):
-            return last
-        limit = max(limit, last.limit if last else 0)
-        last = _LastRuns(
-            self._identity, now, limit, self._query_last_runs(slice_name, group, limit)
-        )
-        self._cache[slice_name, group] = last
+        last = self._cache.get((slice_name, group))
+        rollup = self._remembered("runs", slice_name)[group][""]
+        runs = None
+        if last and last.limit >= limit:
+            if last.rollup == rollup:
+                return last
+            limit, runs = last.limit, self._caught_up(slice_name, group, last, rollup)
+        if runs is None:
+            runs = self._query_last_runs(slice_name, group, limit, since=0.0)
+        last = self._cache[slice_name, group] = _LastRuns(limit, runs, rollup)
         return last
 
-    def _last_change(self, series: Series, slice_name: str) -> dict[Group, float]:
-        if (series, slice_name) not in self._changed:
-            start = buckets.floor_to(self._tx.now - REMEMBERED_FOR, 86400)
-            groups = self._read(
-                series, Scope(slice=slice_name, origins=("live",)), start, buckets.END_OF_TIME
-            )
-            self._changed[series, slice_name] = {
-                group: cells[""].latest for group, cells in groups.items() if not cells[""].is_empty
-            }
-        return self._changed[series, slice_name]
+    def _caught_up(
+        self, slice_name: str, group: Group, last: _LastRuns, rollup: Cell
+    ) -> list[Contribution] | None:
+        """Read only the newest runs again. None if they do not explain how the rollups changed.
 
-    def _read(
-        self, series: Series, scope: Scope, start: int, end: int
-    ) -> dict[Group, dict[str, Cell]]:
-        groups: dict[Group, dict[str, Cell]] = defaultdict(lambda: defaultdict(Cell))
-        for _, service, environment, _, name, cell in self._reader.read(series, scope, start, end):
-            groups[Group(service, environment)][name].add(cell)
-        return groups
+        Then an older run has changed too, through late feedback for example.
+        """
+        since = last.runs[0].at - _OVERLAP if last.runs else 0.0
+        stale = [run for run in last.runs if run.at >= since]
+        fresh = self._query_last_runs(slice_name, group, last.limit, since)
+        unexplained = total([rollup, *(run.cell for run in stale)])
+        unexplained.add(total([last.rollup, *(run.cell for run in fresh)]), -1)
+        if len(fresh) < len(stale) or any(
+            unexplained[name] for name in unexplained.counts.keys() - _NOT_COMPARED
+        ):
+            return None
+        return (fresh + last.runs[len(stale) :])[: last.limit]
 
-    def _query_last_runs(self, slice_name: str, group: Group, limit: int) -> list[Contribution]:
+    def _query_last_runs(
+        self, slice_name: str, group: Group, limit: int, since: float
+    ) -> list[Contribution]:
         rows = bulk.fetch(
             self._tx,
             _LAST_RUNS,
             project=self._project_id,
+            since=since,
             until=self._tx.now + buckets.CLOCK_SKEW,
             most=_SLICE_SEARCH if slice_name else limit,
             **group._asdict(),
         )
         runs = (decode_contribution(counted) for (counted,) in rows)
         return [run for run in runs if slice_name in run.place.slices][:limit]
+
+    def _remembered(self, series: Series, slice_name: str) -> _Sums:
+        start = buckets.floor_to(self._tx.now - REMEMBERED_FOR, buckets.WIDEST)
+        return self._sums(series, slice_name, start, buckets.END_OF_TIME)
+
+    def _sums(self, series: Series, slice_name: str, start: int, end: int) -> _Sums:
+        key = (series, slice_name, start, end)
+        if key not in self._periods:
+            sums: _Sums = defaultdict(lambda: defaultdict(Cell))
+            scope = Scope(slice=slice_name, origins=("live",))
+            for _, service, environment, _, name, cell in self._reader.read(
+                series, scope, start, end
+            ):
+                sums[service, environment][name].add(cell)
+            self._periods[key] = sums
+        return self._periods[key]

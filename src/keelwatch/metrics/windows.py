@@ -1,6 +1,6 @@
 """Computes window signals, from stored rollups or from a replay."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -23,6 +23,8 @@ DEFAULT_BASELINE = 86400.0
 
 
 class Group(NamedTuple):
+    """What a window rule is checked for."""
+
     service: str
     environment: str
 
@@ -91,7 +93,7 @@ MEASURES: dict[str, Callable[[Cell, Any], tuple[float | None, float]]] = {
 class _Subject:
     source: Source
     group: Group
-    tool: str
+    name: str  # The tool or the release, for a rule that is about one.
     # Only what came after this counts.
     fresh_from: float
 
@@ -105,7 +107,8 @@ class WindowRule:
         self.sources = rule.condition.sources
         signals = rule.condition.signals
         self.measures_silence = any(signal.name == "silent_for" for signal in signals)
-        self._fewest_calls = min(
+        # With fewer calls of a tool in the window, the condition is unknown for it.
+        self.fewest_calls = min(
             rule.samples_needed(is_total=WINDOW_SIGNALS[s.name].is_total)
             if s.name.startswith("tool_")
             else 0
@@ -123,22 +126,22 @@ class WindowRule:
             return []
         if "tool" in self.sources:
             tools = source.cells("tool", self._slice, group, self.rule.window.seconds, 0)
-            return [(group, tool) for tool in tools if self.could_read(source, group, tool)]
+            return [(group, tool) for tool, calls in tools.items() if self._judges(tool, calls)]
         if self.rule.condition.is_about_a_release:
             return [(group, release) for release in source.regressions(group)]
         return [(group, "")]
 
-    def could_read(self, source: Source, group: Group, tool: str) -> bool:
-        """A quick way to pass over the many tools with too few calls to judge."""
-        match = self.rule.match
+    def judges_tool(self, source: Source, group: Group, tool: str) -> bool:
         calls = source.cells("tool", self._slice, group, self.rule.window.seconds, 0).get(tool)
-        has_enough = calls is not None and calls["calls"] >= self._fewest_calls
-        return has_enough and match.covers_service(*group) and match.covers_tool(tool)
+        return calls is not None and self._judges(tool, calls)
+
+    def _judges(self, tool: str, calls: Cell) -> bool:
+        return calls["calls"] >= self.fewest_calls and self.rule.match.covers_tool(tool)
 
     def check(
-        self, source: Source, group: Group, tool: str, watch: Watch, now: float
+        self, source: Source, group: Group, name: str, watch: Watch, now: float
     ) -> tuple[Watch, Change | None, Firing | None]:
-        subject = _Subject(source, group, tool, watch.fresh_from)
+        subject = _Subject(source, group, name, watch.fresh_from)
         watch, change = advance(
             watch, self.rule, self._read(subject, now), now, source.downtime.end
         )
@@ -150,7 +153,7 @@ class WindowRule:
         if subject.fresh_from and heard <= subject.fresh_from:
             return None
         breached: bool | None = self._test(subject, now)
-        # Whatever went wrong before our own downtime has not been seen to end.
+        # A service not heard from since Keelwatch's own downtime has not been seen to recover.
         return None if breached is False and heard < subject.source.downtime.end else breached
 
     def _firing(self, subject: _Subject, now: float, occurrence: int) -> Firing:
@@ -160,14 +163,14 @@ class WindowRule:
         if condition.sources != {"events"}:
             cause += f" over the last {self.rule.window}"
         if condition.is_about_a_release and values[RELEASE_REGRESSED]:
-            cause = subject.source.regressions(subject.group)[subject.tool].finding
+            cause = subject.source.regressions(subject.group)[subject.name].finding
         return Firing(
             name=self.name,
             rule=self.rule,
             at=now,
             service=subject.group.service,
             environment=subject.group.environment,
-            subject=subject.tool,
+            subject=subject.name,
             values=values,
             cause=cause,
             occurrence=occurrence,
@@ -188,15 +191,15 @@ class WindowRule:
         is_count = inner.name.endswith("_count")
 
         def read(subject: _Subject, now: float) -> float | None:
-            if is_count and self._was_deaf(subject, now):
+            if is_count and self._was_down(subject, now):
                 return None
             value, samples = measure(self._cell(signal, subject, now), argument)
             return value if samples >= needed else None
 
         return read
 
-    def _was_deaf(self, subject: _Subject, now: float) -> bool:
-        """Whether a count would come out low because of us, and not because of the service."""
+    def _was_down(self, subject: _Subject, now: float) -> bool:
+        """Whether a count would come out low because Keelwatch itself was down."""
         downtime, length = subject.source.downtime, self.rule.window.seconds
         return downtime.end - max(downtime.start, now - length) > length / 10
 
@@ -238,15 +241,15 @@ class WindowRule:
         series = WINDOW_SIGNALS[signal.name].source
         cells = subject.source.cells(series, self._slice, subject.group, older, newer)
         if series in ("tool", "score"):
-            return cells.get(subject.tool if series == "tool" else str(signal.argument)) or Cell()
-        return _sum(cells.values())
+            return cells.get(subject.name if series == "tool" else str(signal.argument)) or Cell()
+        return cells[""] if cells.keys() == {""} else total(cells.values())
 
     def _last_runs(self, subject: _Subject, limit: int) -> Sequence[Contribution]:
         runs = subject.source.last_runs(self._slice, subject.group, limit)
         return [run for run in runs if run.at > subject.fresh_from] if subject.fresh_from else runs
 
     def _release_regressed(self, subject: _Subject, now: float) -> bool | None:
-        regression = subject.source.regressions(subject.group).get(subject.tool)
+        regression = subject.source.regressions(subject.group).get(subject.name)
         if regression is None:
             return False
         heard = subject.source.last_heard(self._slice).get(subject.group, 0.0)
@@ -272,8 +275,3 @@ class WindowRule:
         if streak is None:
             return None
         return figures.streak_chance(self._cell(Signal("run_count"), subject, now), streak)
-
-
-def _sum(cells: Iterable[Cell]) -> Cell:
-    listed = list(cells)
-    return listed[0] if len(listed) == 1 else total(listed)

@@ -39,7 +39,7 @@ def observe(tx: Transaction, release: Release, margin: float) -> Aftermath:
         and latest.good >= (expected - margin) * latest.runs
     )
 
-    summary = f"Traffic has not been seen to leave {release.name}"
+    summary = f"There is no sign yet that traffic has left {release.name}"
     if has_moved:
         summary = f"Traffic has left {release.name}: it had none of the last {len(since):,} runs"
     if latest.runs:

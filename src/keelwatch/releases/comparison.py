@@ -155,8 +155,11 @@ def _in_words(estimate: Estimate | None, unit: Unit, is_change: bool = False) ->
         sign = "" if not is_change or not value else "+" if value > 0 else "−"
         if unit == "share":
             return f"{sign}{abs(value) * 100:.1f}{'' if is_change else '%'}"
-        kind = {"usd": Kind.MONEY, "count": Kind.NUMBER, "ms": Kind.DURATION}[unit]
-        return sign + format_value(abs(value) / (1000 if unit == "ms" else 1), kind)
+        if unit == "count":
+            return f"{sign}{abs(value):,.2f}"
+        if unit == "usd":
+            return sign + format_value(abs(value), Kind.MONEY)
+        return sign + format_value(abs(value) / 1000, Kind.DURATION)
 
     points = " points" if is_change and unit == "share" else ""
     reach = f"{written(estimate.low)} to {written(estimate.high)}"

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
-from sqlalchemy import Select, SelectBase, bindparam, func, select
+from sqlalchemy import BindParameter, Select, SelectBase, bindparam, func, select
 from sqlmodel import col
 
 from keelwatch.metrics.buckets import END_OF_TIME
@@ -20,7 +20,7 @@ from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import decode_state
 from keelwatch.store.tables.releases import Release
-from keelwatch.store.tables.runs import RunRow
+from keelwatch.store.tables.runs import RunRow, RunStateRow
 
 Item = TypeVar("Item")
 
@@ -32,9 +32,11 @@ _HASHES = 2**32
 _STARTED = col(RunRow.started_at)
 # A multiplicative hash, which picks a share of runs that is spread evenly and always the same.
 _SCATTERED_KEY = col(RunRow.key) * 2654435761 % _HASHES
-_BY_KEY = col(RunRow.key).in_(bindparam("keys", expanding=True))
-_STATES = select(col(RunRow.key), col(RunRow.state)).where(_BY_KEY)
-_COUNTED = select(col(RunRow.counted)).where(_BY_KEY)
+_KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
+_STATES = select(col(RunStateRow.run_key), col(RunStateRow.state)).where(
+    col(RunStateRow.run_key).in_(_KEYS)
+)
+_COUNTED = select(col(RunRow.counted)).where(col(RunRow.key).in_(_KEYS))
 _OF_SERVICE = (
     col(RunRow.project_id) == bindparam("project"),
     col(RunRow.service) == bindparam("service"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 from pydantic import Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
@@ -79,18 +79,18 @@ class ReleaseSections(Rulebook):
     releases: ReleaseSettings = Field(default_factory=ReleaseSettings)
     """How releases are judged and rolled back. With it, the rule release_regression applies."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _brings_its_rule(cls, data: Any) -> Any:
+    def _brings_its_rule(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         """Otherwise a file with rules of its own would have a rollback that nothing ever starts."""
         sections = lower_keys(data)
         rules = sections.get("incidents")
         if "releases" not in sections or not rules or not isinstance(rules, dict):
-            return data
-        if any(RELEASE_REGRESSED in signal_names(rule) for rule in rules.values()):
-            return data
-        extended = rules | {_RULE: rules.get(_RULE, builtin_as_written()["incidents"][_RULE])}
-        return {key: extended if value is rules else value for key, value in data.items()}
+            return validate(data)
+        if not any(RELEASE_REGRESSED in signal_names(rule) for rule in rules.values()):
+            # In place, because other sections look up the names of rules in the same document.
+            rules.setdefault(_RULE, builtin_as_written()["incidents"][_RULE])
+        return validate(data)
 
 
 PolicyOf: TypeAlias = Callable[[int, str], ReleasePolicy]

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -41,11 +42,11 @@ class AgentPolicy(Rulebook):
 class _PolicyInServerFile(AgentPolicy):
     """Passes over what only a server reads, so that its whole file will do for an agent."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _drops_the_rest(cls, document: Any) -> Any:
+    def _drops_the_rest(cls, document: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(document, dict):
-            return document
+            return validate(document)
         # A near miss stays, to be refused: a misspelt `constraints` must not switch them off.
         kept = {
             k: v for k, v in document.items() if get_close_matches(k.lower(), _SECTIONS, 1, 0.85)
@@ -53,7 +54,7 @@ class _PolicyInServerFile(AgentPolicy):
         for key, rules in kept.items():
             if key.lower() == "incidents" and isinstance(rules, dict):
                 kept[key] = {n: _for_agent(r) for n, r in rules.items() if not _is_window_rule(r)}
-        return kept
+        return validate(kept)
 
 
 def _for_agent(rule: Any) -> Any:

@@ -1,5 +1,6 @@
 """What an agent may do, as it is written under `constraints:`. The SDK checks it before a call."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -53,13 +54,13 @@ class Constraint(Section):
     """Advice for the model when a call is blocked."""
     severity: Severity = "major"
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _has_no_blank_allow_list(cls, data: Any) -> Any:
+    def _has_no_blank_allow_list(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
         """Other empty keys are left out, which for this one would allow everything."""
         if lower_keys(data).get("allow", ()) is None:
             raise ValueError("'allow' is empty. List the tools, or write [] to allow none")
-        return data
+        return validate(data)
 
     @field_validator("match")
     @classmethod

@@ -61,7 +61,10 @@ OneOrMore = Annotated[
 
 
 class Section(BaseModel):
-    """Keys may be in any letter case. An empty one is left out, and an unknown one refused."""
+    """Keys may be in any letter case. An empty one is left out, and an unknown one refused.
+
+    A subclass that must see the keys as they were written needs a "wrap" validator, not "before".
+    """
 
     model_config = ConfigDict(
         frozen=True,

@@ -103,7 +103,7 @@ class LoopState(msgspec.Struct, array_like=True):
     recent: bytes = b""  # fingerprints, oldest first
     stale_steps: int = 0  # steps since the last one that made progress
     stale_tools: tuple[str, ...] = ()  # the latest few tools among those steps
-    finding: str = ""
+    finding: str = ""  # the latest thing that the score noticed, in tool names and numbers
 
 
 def step_features(tool: str, args: bytes | None, result: bytes | None, error: str | None) -> bytes:
@@ -300,8 +300,3 @@ def _periodic_length(steps: bytes, period: int) -> int:
     while steps.endswith(earlier[-(matched + 1) * _SIZE :]):
         matched += 1
     return period + matched
-
-
-def explain(state: LoopState) -> str:
-    """The latest thing the score noticed, in tool names and numbers; may be empty."""
-    return state.finding

@@ -52,7 +52,7 @@ class Release(Table, table=True):
     traffic_moved_at: float | None = moment(default=None)
     recovered_at: float | None = moment(default=None)
     # The latest incident for which a rollback was proposed, if its rule asked for one.
-    incident_id: int | None = incident_key(default=None, ondelete="SET NULL")
+    incident_id: int | None = incident_key(default=None, ondelete="SET NULL", index=True)
 
     @property
     def began_at(self) -> float:
