@@ -127,19 +127,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("project_id", "channel", name=op.f("pk_channel_states")),
     )
     op.create_table(
-        "errands",
-        sa.Column(
-            "project_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
-        ),
-        sa.Column("name", sa.String(), nullable=False),
-        sa.Column("tried_at", sa.Double(), nullable=False),
-        sa.Column("error", sa.String(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["project_id"], ["projects.id"], name=op.f("fk_errands_project_id")
-        ),
-        sa.PrimaryKeyConstraint("project_id", "name", name=op.f("pk_errands")),
-    )
-    op.create_table(
         "evaluations",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column(
@@ -254,9 +241,23 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     with op.batch_alter_table("incidents", schema=None) as batch_op:
+        batch_op.create_index(
+            "ix_incidents_inhibited",
+            ["inhibited_by"],
+            unique=False,
+            sqlite_where=sa.text("inhibited_by IS NOT NULL"),
+            postgresql_where=sa.text("inhibited_by IS NOT NULL"),
+        )
         batch_op.create_index("ix_incidents_newest", ["project_id", "id"], unique=False)
         batch_op.create_index(
             "ix_incidents_of_rule", ["project_id", "rule", "service"], unique=False
+        )
+        batch_op.create_index(
+            "ix_incidents_of_windows",
+            ["project_id", "kind", "cleared_as"],
+            unique=False,
+            sqlite_where=sa.text("status <> 'resolved'"),
+            postgresql_where=sa.text("status <> 'resolved'"),
         )
         batch_op.create_index(
             "ix_incidents_one_per_cause",
@@ -280,6 +281,19 @@ def upgrade() -> None:
             postgresql_where=sa.text("study_at IS NOT NULL"),
         )
 
+    op.create_table(
+        "recurring_calls",
+        sa.Column(
+            "project_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False
+        ),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("tried_at", sa.Double(), nullable=False),
+        sa.Column("error", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["project_id"], ["projects.id"], name=op.f("fk_recurring_calls_project_id")
+        ),
+        sa.PrimaryKeyConstraint("project_id", "name", name=op.f("pk_recurring_calls")),
+    )
     op.create_table(
         "rollup_deltas",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
@@ -432,6 +446,7 @@ def upgrade() -> None:
         sa.Column("service", sa.String(), nullable=True),
         sa.Column("environment", sa.String(), nullable=True),
         sa.Column("subject", sa.String(), nullable=True),
+        sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("author", sa.String(), nullable=False),
         sa.Column("reason", sa.String(), nullable=False),
         sa.Column("starts_at", sa.Double(), nullable=False),
@@ -600,6 +615,7 @@ def upgrade() -> None:
         sa.Column("channel", sa.String(), nullable=False),
         sa.Column("type", sa.String(), nullable=False),
         sa.Column("page", sa.Integer(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("data", sa.JSON(), nullable=False),
         sa.Column("text", sa.String(), nullable=True),
         sa.Column("status", sa.String(), nullable=False),
@@ -620,7 +636,7 @@ def upgrade() -> None:
     with op.batch_alter_table("outbox", schema=None) as batch_op:
         batch_op.create_index(
             "ix_outbox_due",
-            ["project_id", "channel", "due_at"],
+            ["project_id", "channel", "priority", "due_at"],
             unique=False,
             sqlite_where=sa.text("status = 'pending'"),
             postgresql_where=sa.text("status = 'pending'"),
