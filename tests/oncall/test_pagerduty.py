@@ -107,7 +107,7 @@ def test_forged_stale_replayed_and_unknown_events_change_nothing(server, pagerdu
     forged = json.dumps({"event": {"id": "1", "event_type": "incident.resolved", "data": data}})
     assert post_webhook(server, forged.encode(), "a guess").status_code == 401
     assert server.http.post("/v1/callbacks/pagerduty", content=forged).status_code == 401
-    assert post_webhook(server, b" " * 2**21).status_code == 413
+    assert post_webhook(server, b" " * 2**23).status_code == 413
     pagerduty.tell(server, alert, "resolved", occurred_at="2029-12-01T00:00:00Z")
     pagerduty.tell(server, alert, "annotated")
     for odd in (b"", b"[]", b"\xff", b'{"event": {"event_type": "pagey.ping", "data": {}}}'):

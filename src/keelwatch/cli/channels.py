@@ -80,15 +80,15 @@ def _test_through_server(names: list[str] | None) -> list[Any]:
 def _test_from_here(path: Path, names: list[str] | None) -> list[Any]:
     from keelwatch.api.errors import NotFoundError
     from keelwatch.api.links import Links
-    from keelwatch.cli.hosting import read_settings
+    from keelwatch.cli.startup import read_settings
     from keelwatch.config import load_config
     from keelwatch.incidents.channels.calls import new_client
-    from keelwatch.oncall.channel_health import TestResult, named, send_test
+    from keelwatch.oncall.channel_health import TestResult, find_channel, send_test
     from keelwatch.rules.yaml_file import FileError
 
     try:
         channels = load_config(path).channels
-        chosen = {name: named(channels, name) for name in names or channels}
+        chosen = {name: find_channel(channels, name) for name in names or channels}
     except (FileError, NotFoundError) as error:
         fail(str(error))
     links = Links(read_settings().public_url or DEFAULT_URL)

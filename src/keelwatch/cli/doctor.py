@@ -32,7 +32,7 @@ def doctor(
 
 
 def _of_file(path: Path) -> Any:
-    from keelwatch.cli.hosting import read_settings
+    from keelwatch.cli.startup import read_settings
     from keelwatch.config import load_config
     from keelwatch.oncall import findings
     from keelwatch.oncall.doctor import Diagnosis

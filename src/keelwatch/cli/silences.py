@@ -6,7 +6,7 @@ import typer
 
 from keelwatch.cli.api import Api
 from keelwatch.cli.listing import Columns, Limit, show_list, when
-from keelwatch.cli.output import AsJson, OutputFile, show
+from keelwatch.cli.output import AsJson, OutputFile, fail, show
 
 app = typer.Typer(help="Hold back pages for a while. Actions go on.", no_args_is_help=True)
 
@@ -16,7 +16,20 @@ Time = Annotated[str | None, typer.Option(help="Such as 2027-01-31T09:00+01:00."
 
 def _scope(silence: Any) -> str:
     fields = ("rule", "service", "environment", "subject")
-    return " ".join(f"{name}={silence[name]}" for name in fields if silence[name])
+    names = [f"{name}={silence[name]}" for name in fields if silence[name]]
+    return " ".join(names + [f"label:{name}={value}" for name, value in silence["labels"].items()])
+
+
+def _labels(given: list[str]) -> dict[str, str]:
+    labels = {}
+    for text in given:
+        name, equals, value = text.partition("=")
+        if not equals:
+            fail(f"Write --label as NAME=VALUE, such as tenant=acme, not {text!r}.")
+        if name in labels:
+            fail(f"A run has one value for the label {name!r}. Add a silence for each value.")
+        labels[name] = value
+    return labels
 
 
 _COLUMNS: Columns = {
@@ -57,13 +70,17 @@ def add(
     service: Pattern = None,
     environment: Pattern = None,
     tool: Pattern = None,
+    label: Annotated[
+        list[str] | None, typer.Option(help="Only runs with this NAME=VALUE. Repeat for more.")
+    ] = None,
     as_json: AsJson = False,
     output: OutputFile = None,
 ) -> None:
     """Silence the incidents that match all that is given."""
     body = {"reason": reason, "duration": duration, "starts_at": starts_at, "ends_at": ends_at}
     scope = {"rule": rule, "service": service, "environment": environment, "subject": tool}
-    silence = Api().post("/v1/silences", body | scope | {"incident_id": incident})
+    more = {"labels": _labels(label or []), "incident_id": incident}
+    silence = Api().post("/v1/silences", body | scope | more)
     said = f"Silence {silence['id']} covers {_scope(silence)} until {when('ends_at')(silence)} UTC."
     show(silence, said, as_json=as_json, output=output)
 

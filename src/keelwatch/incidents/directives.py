@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, update
 from sqlmodel import col, select
@@ -19,6 +19,9 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
 from keelwatch.store.tables.directives import DIRECTIVE_IS_PENDING, Directive, Hold
 from keelwatch.store.tables.incidents import Incident
+
+# A row of the table of directives, not yet stored.
+Draft: TypeAlias = dict[str, Any]
 
 LIFETIME = 3600.0
 UNREACHABLE = "the agent only exports telemetry, so it cannot be told anything"
@@ -39,8 +42,7 @@ def draft(
     tool: str | None,
     fired_at: float,
     now: float,
-) -> Iterator[dict[str, Any]]:
-    """Rows for `issue`."""
+) -> Iterator[Draft]:
     run_id, rule = stored.run_id, incident.rule
     for position, action in enumerate(actions):
         identity = directive_id(run_id, rule, occurrence, action.name)
@@ -51,7 +53,7 @@ def draft(
 
 def draft_standing(
     stored: StoredRun, incident: Incident, actions: Sequence[Action], now: float
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Draft]:
     """A window incident asks the same of a run once, however long it lasts."""
     return draft(
         stored,
@@ -67,11 +69,8 @@ def draft_standing(
 
 def tool_of(incident: Incident) -> str | None:
     """The subject of a window incident is a tool, a release or nothing."""
-    return (
-        incident.subject
-        if incident.subject and not _is_about_a_release(incident.condition)
-        else None
-    )
+    is_a_tool = incident.subject and not _is_about_a_release(incident.condition)
+    return incident.subject if is_a_tool else None
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +80,7 @@ def _is_about_a_release(condition: str) -> bool:
 
 def _row(
     project_id: int, stored: StoredRun, order: Instruction, incident_id: int | None, now: float
-) -> dict[str, Any]:
+) -> Draft:
     reachable = stored.run.takes_directives
     return {
         "run_key": stored.key,
@@ -102,15 +101,30 @@ def _row(
     }
 
 
-def issue(tx: Transaction, incident: Incident, drafts: list[dict[str, Any]]) -> None:
-    """Actions that are suspended are recorded too, as declined."""
-    if not drafts:
+def issue(tx: Transaction, drafted: Sequence[tuple[Incident, list[Draft]]]) -> None:
+    """For incidents of one project. Actions that are suspended are recorded too, as declined."""
+    rows = [row for _, drafts in drafted for row in drafts]
+    if not rows:
         return
-    in_force = holds.in_force(tx, incident.project_id)
-    if held := holds.suspension_of(in_force, incident.rule, incident.service, incident.environment):
-        for row in drafts:
-            row.update(status="declined", detail=held.explanation)
-    bulk.insert_new(tx, Directive, drafts)
+    in_force = holds.in_force(tx, rows[0]["project_id"])
+    for incident, drafts in drafted:
+        names = incident.rule, incident.service, incident.environment
+        if suspended := holds.suspension_of(in_force, *names):
+            for row in drafts:
+                row.update(status="declined", detail=suspended.explanation)
+    bulk.insert_new(tx, Directive, rows)
+
+
+def issue_orders(
+    tx: Transaction,
+    project_id: int,
+    orders: Iterable[tuple[StoredRun, Instruction]],
+    incident_id: int | None = None,
+) -> list[Draft]:
+    """A person's orders, which no suspension touches. Returns their rows."""
+    rows = [_row(project_id, stored, order, incident_id, tx.now) for stored, order in orders]
+    bulk.insert_new(tx, Directive, rows)
+    return rows
 
 
 def issue_order(

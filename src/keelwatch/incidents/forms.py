@@ -31,6 +31,9 @@ class IncidentQuery(Filters, Paging):
     severity: SeverityName | None = None
     rule: str | None = Field(default=None, description="The name of a rule.")
     assignee: str | None = None
+    order: Literal["newest", "urgent"] = Field(
+        default="newest", description="`urgent`: open ones first, then the most severe."
+    )
 
 
 class NewIncident(Form):

@@ -1,7 +1,7 @@
 """Every change of an incident's state, with its timeline entry and its messages."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 from sqlalchemy import bindparam
@@ -9,13 +9,13 @@ from sqlmodel import col, select
 
 from keelwatch.incidents import directives, timeline
 from keelwatch.incidents.channels.base import ACKNOWLEDGED, REMARKED, RESOLVED
-from keelwatch.incidents.evidence.investigator import SHORTEST_PAUSE
+from keelwatch.incidents.evidence.gatherer import SHORTEST_PAUSE
 from keelwatch.incidents.outbox import Outbox
 from keelwatch.incidents.paging import growth
-from keelwatch.incidents.paging.muting import ask_for_review
 from keelwatch.incidents.paging.pager import Pager
-from keelwatch.incidents.timeline import record as record
-from keelwatch.incidents.views import Resolution
+from keelwatch.incidents.rows import ask_for_review
+from keelwatch.incidents.timeline import record
+from keelwatch.incidents.views import IncidentKind, Resolution
 from keelwatch.rules.actions import ESCALATE
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.sections import SeverityName, is_at_least
@@ -46,33 +46,88 @@ class Cause(NamedTuple):
     subject: str = ""
 
 
-_UNRESOLVED = select(Incident).where(
+class Description(NamedTuple):
+    """What a new incident starts with. Of one that is already open, only the severity counts."""
+
+    kind: IncidentKind
+    severity: SeverityName
+    title: str
+    cause: str
+    actions: Sequence[str] = ()
+    condition: str = ""
+    signals: Mapping[str, Any] = {}
+    runbook: str | None = None
+    held: bool = False
+    lasting: bool = False
+
+    @classmethod
+    def of(cls, firing: Firing) -> Self:
+        rule = firing.rule
+        return cls(
+            kind="run" if rule.condition.is_about_a_run else "window",
+            severity=rule.severity,
+            title=firing.title,
+            cause=firing.cause,
+            actions=[str(action) for action in rule.action],
+            condition=rule.condition.text,
+            signals=firing.values,
+            runbook=rule.runbook,
+            held=rule.page == "if_unhandled",
+        )
+
+
+class Opened(NamedTuple):
+    incident: Incident
+    is_new: bool  # If so, it has yet to be announced.
+
+
+def cause_of(firing: Firing) -> Cause:
+    return Cause(firing.name, firing.service, firing.environment, firing.subject)
+
+
+_ONE = select(Incident).where(
     INCIDENT_IS_UNRESOLVED,
     *(getattr(Incident, name) == bindparam(name) for name in ("project_id", *Cause._fields)),
 )
 
 
 def find_unresolved(tx: Transaction, project_id: int, cause: Cause) -> Incident | None:
-    return tx.exec(_UNRESOLVED, params={"project_id": project_id, **cause._asdict()}).first()
+    return tx.exec(_ONE, params={"project_id": project_id, **cause._asdict()}).first()
 
 
-def open_or_renew(tx: Transaction, project_id: int, firing: Firing) -> tuple[Incident, bool]:
-    """The incident for this firing, and whether it is new. A new one has yet to be announced."""
-    rule = firing.rule
-    return _open_or_renew(
-        tx,
-        project_id,
-        Cause(firing.name, firing.service, firing.environment, firing.subject),
-        kind="run" if rule.condition.is_about_a_run else "window",
-        severity=rule.severity,
-        title=firing.title,
-        condition=rule.condition.text,
-        cause=firing.cause,
-        signals=firing.values,
-        actions=[str(action) for action in rule.action],
-        runbook=rule.runbook,
-        held=rule.page == "if_unhandled",
+def new_incident(project_id: int, cause: Cause, description: Description, now: float) -> Incident:
+    return Incident(
+        uid=uuid4().hex,
+        project_id=project_id,
+        opened_at=now,
+        last_fired_at=now,
+        study_at=now + SHORTEST_PAUSE,
+        **cause._asdict(),
+        **description._asdict() | {"actions": list(description.actions)},
     )
+
+
+def open_or_renew(
+    tx: Transaction, project_id: int, wanted: Mapping[Cause, Description]
+) -> dict[Cause, Opened]:
+    """The incident of each cause. They are written together, because a storm brings hundreds."""
+    found = {cause: find_unresolved(tx, project_id, cause) for cause in wanted}
+    opened = {}
+    for cause, description in wanted.items():
+        if incident := found[cause]:
+            incident.last_fired_at, incident.cleared_as = tx.now, None
+            if incident.inhibited_by:
+                incident.review_at = tx.now
+            raise_severity(tx, incident, description.severity)
+        else:
+            tx.add(incident := new_incident(project_id, cause, description, tx.now))
+        opened[cause] = Opened(incident, is_new=found[cause] is None)
+    if new := [incident for incident, is_new in opened.values() if is_new]:
+        tx.flush()  # This gives them their ids.
+    for incident in new:
+        if incident.kind != "manual":
+            record(tx, incident, "opened", f"{incident.rule} fired: {incident.cause}")
+    return opened
 
 
 def open_without_rule(
@@ -84,48 +139,15 @@ def open_without_rule(
     title: str,
     detail: str,
     actions: Sequence[str] = (),
-    kind: Literal["reported", "manual", "channel"] = "reported",
+    kind: IncidentKind = "reported",
     lasting: bool = False,
-) -> tuple[Incident, bool]:
-    """Like `open_or_renew`, for trouble that an agent, a person or Keelwatch itself reports.
+) -> Opened:
+    """For trouble that a person or Keelwatch itself reports.
 
     Unless it is `lasting`, the incident closes once it has been quiet for a while.
     """
-    described: dict[str, Any] = {
-        "title": title,
-        "cause": detail,
-        "condition": "",
-        "signals": {},
-        "runbook": None,
-    }
-    return _open_or_renew(
-        tx,
-        project_id,
-        cause,
-        kind=kind,
-        lasting=lasting,
-        severity=severity,
-        actions=list(actions),
-        **described,
-    )
-
-
-def _open_or_renew(
-    tx: Transaction, project_id: int, key: Cause, **fields: Any
-) -> tuple[Incident, bool]:
-    if incident := find_unresolved(tx, project_id, key):
-        incident.last_fired_at, incident.cleared_as = tx.now, None
-        if incident.inhibited_by:
-            incident.review_at = tx.now
-        raise_severity(tx, incident, fields["severity"])
-        return incident, False
-    fields |= {"opened_at": tx.now, "last_fired_at": tx.now, "study_at": tx.now + SHORTEST_PAUSE}
-    incident = Incident(uid=uuid4().hex, project_id=project_id, **key._asdict(), **fields)
-    tx.add(incident)
-    tx.flush()
-    if incident.kind != "manual":
-        record(tx, incident, "opened", f"{key.rule} fired: {incident.cause}")
-    return incident, True
+    description = Description(kind, severity, title, detail, actions, lasting=lasting)
+    return open_or_renew(tx, project_id, {cause: description})[cause]
 
 
 def add_runs(tx: Transaction, incident: Incident, run_keys: set[int]) -> set[int]:
@@ -198,8 +220,6 @@ class Lifecycle:
     def acknowledge(
         self, tx: Transaction, incident: Incident, actor: str, *, origin: str | None = None
     ) -> None:
-        if incident.status != "open":
-            return
         incident.status = "acknowledged"
         incident.acknowledged_at, incident.acknowledged_by = tx.now, actor
         if incident.seconds_to_acknowledge is None:
@@ -226,7 +246,7 @@ class Lifecycle:
         if incident.kind == "window" or resolution == "rule_removed":
             directives.withdraw(tx, incident)
         self._outbox.follow_up(tx, incident, RESOLVED, origin=origin)
-        ask_for_review(tx, incident.project_id, col(Incident.inhibited_by) == incident.id)
+        ask_for_review(tx, col(Incident.inhibited_by) == incident.id)
 
     def clear(self, tx: Transaction, incident: Incident, resolution: Resolution) -> None:
         """The cause is over. An escalated incident stays until a person has acknowledged it."""

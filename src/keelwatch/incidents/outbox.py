@@ -4,24 +4,35 @@ from collections.abc import Callable
 from typing import TypeAlias
 from uuid import uuid4
 
+from sqlalchemy import bindparam
 from sqlmodel import col, select
 
 from keelwatch.api.links import Links
 from keelwatch.incidents.channels.base import PAGES, REMINDER, RESOLVED, UPDATED
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.incidents.views import IncidentView
+from keelwatch.rules.sections import SEVERITIES
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.outbox import MESSAGE_IS_PENDING, Message, Recipient
 
 SettingsOf: TypeAlias = Callable[[int], PagingSections]
 
+# Pages go first, the most severe ahead. Everything else has this priority.
+_FOLLOW_UP = 1
+_RECIPIENTS = (
+    select(Recipient)
+    .where(col(Recipient.incident_id) == bindparam("incident_id"))
+    .order_by(col(Recipient.channel))
+)
+
 
 def recipients(tx: Transaction, incident: Incident) -> dict[str, Recipient]:
+    """The channels that have been paged for it, by name."""
     if incident.page == 1 and incident.paged_at is None:
         return {}  # This spares the first page a query.
-    told = select(Recipient).where(Recipient.incident_id == incident.id)
-    return {found.channel: found for found in tx.exec(told.order_by(col(Recipient.channel)))}
+    told = tx.exec(_RECIPIENTS, params={"incident_id": incident.id})
+    return {recipient.channel: recipient for recipient in told}
 
 
 class Outbox:
@@ -104,6 +115,7 @@ class Outbox:
             channel=recipient.channel,
             type=message_type,
             page=recipient.page,
+            priority=-SEVERITIES.index(incident.severity) if message_type in PAGES else _FOLLOW_UP,
             data=IncidentView.of(incident, self._links).model_dump(mode="json"),
             text=text,
             created_at=tx.now,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from keelwatch.incidents.evidence.words import counted, standing
+from keelwatch.incidents.evidence.words import counted, state_in_words
 from keelwatch.incidents.views import IncidentDetail
 from keelwatch.rules.units import Kind, format_duration, format_value
 
@@ -40,7 +40,7 @@ def _summary(incident: IncidentDetail) -> dict[str, str]:
         "Rule": f"{incident.rule} ({incident.condition})" if incident.condition else incident.rule,
         "Opened": f"{_when(incident.opened_at)} UTC",
         "Time to acknowledge": "never" if answered_in is None else format_duration(answered_in),
-        "State": standing(incident),
+        "State": state_in_words(incident),
         "Assignee": incident.assignee or "nobody",
     }
 

@@ -8,7 +8,15 @@ from sqlalchemy import or_
 from sqlmodel import col, select
 
 from keelwatch.incidents import directives, holds
-from keelwatch.incidents.lifecycle import Cause, Lifecycle, add_runs, open_without_rule
+from keelwatch.incidents.lifecycle import (
+    Cause,
+    Description,
+    Lifecycle,
+    add_runs,
+    open_or_renew,
+    raise_severity,
+)
+from keelwatch.incidents.rows import load_incidents
 from keelwatch.rules.actions import ESCALATE, Action, directive_id
 from keelwatch.rules.orders import PAUSE
 from keelwatch.runs.events import ActionResult, RuleFired, seconds
@@ -25,108 +33,113 @@ _FIRED = (
 # How long after a standing order's end an agent's word on it is still expected.
 _LATE_RESULTS = 86400.0
 
-_Firing = tuple[int, str, int]  # run key, rule, occurrence
+_Report = tuple[StoredRun, RuleFired]
 
 
-class Reports:
-    """A firing that the server has seen too is the same firing, with the same directives."""
+def take_reports(
+    tx: Transaction, lifecycle: Lifecycle, project_id: int, reports: Sequence[_Report]
+) -> set[int]:
+    """Returns the incidents among theirs that are held back from people.
 
-    def __init__(self, tx: Transaction, project_id: int, lifecycle: Lifecycle) -> None:
-        self._tx = tx
-        self._project_id = project_id
-        self._lifecycle = lifecycle
-        self._incidents: dict[Cause, Incident] = {}
-        self._new: list[Incident] = []
+    A firing that the server has seen too is the same firing, with the same directives.
+    """
+    rows = bulk.execute(tx, _FIRED, sorted({(stored.key,) for stored, _ in reports}))
+    known = {(key, rule, n): incident for key, rule, n, incident, shadow in rows if not shadow}
+    incidents = load_incidents(tx, set(known.values()) - {None})
+    by_incident: dict[int | None, list[_Report]] = defaultdict(list)
+    by_cause: dict[Cause, list[_Report]] = defaultdict(list)
+    for stored, report in reports:
+        earlier = incidents.get(known.get((stored.key, report.rule, report.occurrence)) or 0)
+        if stored.origin != "live":
+            by_incident[None].append((stored, report))
+        elif earlier and not (earlier.status == "resolved" and _asks_for_help(report)):
+            by_incident[earlier.id].append((stored, report))
+        else:
+            place = stored.run.service_name, stored.run.environment_name
+            by_cause[Cause(report.rule, *place, report.tool or "")].append((stored, report))
 
-    def take(self, reports: Sequence[tuple[StoredRun, RuleFired]]) -> set[int]:
-        """Returns the incidents among theirs that are held back from people."""
-        tx = self._tx
-        known = self._known_firings({stored.key for stored, _ in reports})
-        rows = []
-        by_incident: dict[int, list[tuple[StoredRun, RuleFired]]] = defaultdict(list)
-        for stored, report in reports:
-            firing = (stored.key, report.rule, report.occurrence)
-            incident_id = known.get(firing)
-            if stored.origin == "live":
-                incident = tx.get(Incident, incident_id) if incident_id else None
-                if incident is None or (incident.status == "resolved" and _asks_for_help(report)):
-                    incident = self._incident_for(stored, report)
-                incident_id = incident.id
-                by_incident[incident_id].append((stored, report))
-            if firing not in known:
-                known[firing] = incident_id
-                rows.append(self._firing_row(stored, report, incident_id))
-        bulk.insert_new(tx, FiringRow, rows)
-        for incident_id, alike in by_incident.items():
-            self._respond(tx.get_one(Incident, incident_id), alike)
-        return {key for key in by_incident if tx.get_one(Incident, key).held}
+    wanted = {cause: _description(cause, alike[0][1]) for cause, alike in by_cause.items()}
+    opened = open_or_renew(tx, project_id, wanted)
+    for cause, (incident, _) in opened.items():
+        incidents[incident.id] = incident
+        by_incident[incident.id] += by_cause[cause]
+        for _, report in by_cause[cause]:
+            raise_severity(tx, incident, report.severity)
 
-    def _known_firings(self, run_keys: set[int]) -> dict[_Firing, int | None]:
-        rows = bulk.execute(self._tx, _FIRED, [(key,) for key in sorted(run_keys)])
-        return {(key, rule, n): incident for key, rule, n, incident, shadow in rows if not shadow}
+    unseen: dict[tuple[int, str, int], dict[str, Any]] = {}
+    for incident_id, alike in by_incident.items():
+        for stored, report in alike:
+            if (firing := (stored.key, report.rule, report.occurrence)) not in known:
+                unseen.setdefault(firing, _firing_row(project_id, stored, report, incident_id))
+    bulk.insert_new(tx, FiringRow, list(unseen.values()))
 
-    def _incident_for(self, stored: StoredRun, report: RuleFired) -> Incident:
-        run = stored.run
-        cause = Cause(report.rule, run.service_name, run.environment_name, report.tool or "")
-        if cause not in self._incidents:
-            where = f"{cause.subject} in {cause.service}" if cause.subject else cause.service
-            incident, is_new = open_without_rule(
-                self._tx,
-                self._project_id,
-                cause,
-                severity=report.severity,
-                title=f"{report.rule}: {where}",
-                detail=report.cause or report.rule,
-                actions=[_storable(action) for action in report.actions],
-            )
-            self._incidents[cause] = incident
-            if is_new:
-                incident.held = report.page == "if_unhandled"
-                self._new.append(incident)
-        return self._incidents[cause]
+    reported = [(incidents[key], alike) for key, alike in by_incident.items() if key]
+    _respond(tx, lifecycle, reported, [incident for incident, is_new in opened.values() if is_new])
+    return {incident.id for incident, _ in reported if incident.held}
 
-    def _respond(self, incident: Incident, reports: list[tuple[StoredRun, RuleFired]]) -> None:
-        tx = self._tx
+
+def _description(cause: Cause, report: RuleFired) -> Description:
+    where = f"{cause.subject} in {cause.service}" if cause.subject else cause.service
+    return Description(
+        kind="reported",
+        severity=report.severity,
+        title=f"{report.rule}: {where}",
+        cause=report.cause or report.rule,
+        actions=[_storable(action) for action in report.actions],
+        held=report.page == "if_unhandled",
+    )
+
+
+def _respond(
+    tx: Transaction,
+    lifecycle: Lifecycle,
+    reported: Sequence[tuple[Incident, list[_Report]]],
+    new: Sequence[Incident],
+) -> None:
+    drafted = []
+    for incident, reports in reported:
         add_runs(tx, incident, {stored.key for stored, _ in reports})
-        drafts = [
-            row
-            for stored, report in reports
-            for row in directives.draft(
-                stored,
-                incident,
-                _agent_actions(report.actions),
-                occurrence=report.occurrence,
-                reason=report.cause or report.rule,
-                tool=report.tool,
-                fired_at=seconds(report),
-                now=tx.now,
-            )
-        ]
-        directives.issue(tx, incident, drafts)
-        if not incident.held and any(incident is new for new in self._new):
-            self._lifecycle.announce(tx, incident)
+        drafted.append((incident, list(_drafts(incident, reports, tx.now))))
+    directives.issue(tx, drafted)
+    for incident in new:
+        if not incident.held:
+            lifecycle.announce(tx, incident)
+    for incident, reports in reported:
         for _, report in reports:
             if _asks_for_help(report):
-                self._lifecycle.escalate(
-                    tx, incident, report.cause or "an agent asked for a person"
-                )
+                lifecycle.escalate(tx, incident, report.cause or "an agent asked for a person")
 
-    def _firing_row(
-        self, stored: StoredRun, report: RuleFired, incident_id: int | None
-    ) -> dict[str, Any]:
-        return {
-            "project_id": self._project_id,
-            "run_key": stored.key,
-            "incident_id": incident_id,
-            "rule": report.rule,
-            "service": stored.run.service_name,
-            "environment": stored.run.environment_name,
-            "at": seconds(report),
-            "step": stored.run.steps if report.step is None else report.step,
-            "occurrence": report.occurrence,
-            "shadow": False,
-            "cause": report.cause or report.rule,
-        }
+
+def _drafts(incident: Incident, reports: list[_Report], now: float) -> Iterator[directives.Draft]:
+    for stored, report in reports:
+        yield from directives.draft(
+            stored,
+            incident,
+            _agent_actions(report.actions),
+            occurrence=report.occurrence,
+            reason=report.cause or report.rule,
+            tool=report.tool,
+            fired_at=seconds(report),
+            now=now,
+        )
+
+
+def _firing_row(
+    project_id: int, stored: StoredRun, report: RuleFired, incident_id: int | None
+) -> dict[str, Any]:
+    return {
+        "project_id": project_id,
+        "run_key": stored.key,
+        "incident_id": incident_id,
+        "rule": report.rule,
+        "service": stored.run.service_name,
+        "environment": stored.run.environment_name,
+        "at": seconds(report),
+        "step": stored.run.steps if report.step is None else report.step,
+        "occurrence": report.occurrence,
+        "shadow": False,
+        "cause": report.cause or report.rule,
+    }
 
 
 def _asks_for_help(report: RuleFired) -> bool:
@@ -155,25 +168,33 @@ def adopt(
             or_(INCIDENT_IS_UNRESOLVED, col(Incident.resolved_at) >= since),
         )
     ).all()
+    by_service = defaultdict(list)
+    for stored, result in results:
+        by_service[stored.run.service_name].append((stored, result))
+    drafted = []
     for incident in incidents:
-        drafts = list(_derived_from(incident, results, tx.now))
+        drafts = list(_derived_from(incident, by_service[incident.service], tx.now))
         add_runs(tx, incident, {row["run_key"] for row in drafts})
-        directives.issue(tx, incident, drafts)
+        drafted.append((incident, drafts))
+    directives.issue(tx, drafted)
 
     pauses = select(Hold).where(
         Hold.project_id == project_id,
         Hold.kind == PAUSE,
         or_(col(Hold.lifted_at).is_(None), col(Hold.lifted_at) >= since),
     )
-    for standing in map(holds.as_standing, tx.exec(pauses).all()):
-        for stored, result in results:
-            if (order := standing.for_run(stored.run_id)).id == result.directive_id:
-                directives.issue_order(tx, project_id, stored, order)
+    obeyed = [
+        (stored, order)
+        for standing in map(holds.as_standing, tx.exec(pauses).all())
+        for stored, result in results
+        if (order := standing.for_run(stored.run_id)).id == result.directive_id
+    ]
+    directives.issue_orders(tx, project_id, obeyed)
 
 
 def _derived_from(
     incident: Incident, results: Sequence[tuple[StoredRun, ActionResult]], now: float
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[directives.Draft]:
     actions = _agent_actions(incident.actions)
     for stored, result in results:
         ids = (directive_id(stored.run_id, incident.rule, incident.uid, a.name) for a in actions)

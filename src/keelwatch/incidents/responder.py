@@ -1,16 +1,20 @@
 """Responds to what a batch did to runs: act per run, page per cause."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from keelwatch.incidents import directives
 from keelwatch.incidents.lifecycle import (
+    Cause,
+    Description,
     Lifecycle,
     add_runs,
+    cause_of,
     open_or_renew,
 )
-from keelwatch.incidents.reports import Reports, adopt
+from keelwatch.incidents.reports import adopt, take_reports
+from keelwatch.incidents.rows import load_incidents
 from keelwatch.incidents.unhandled import review_held
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.rules.actions import KILL
@@ -28,7 +32,7 @@ from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import FiringRow
 
 _STANDING = (
-    "SELECT id, service FROM incidents WHERE status <> 'resolved' "
+    "SELECT id, rule, service, environment, subject FROM incidents WHERE status <> 'resolved' "
     "AND kind = 'window' AND cleared_as IS NULL AND project_id IN ({list})"
 )
 
@@ -40,63 +44,45 @@ class Responder:
         self._lifecycle = lifecycle
 
     def to_firings(self, fired: Sequence[tuple[StoredRun, Firing]]) -> None:
-        by_cause: dict[tuple[str, ...], list[tuple[StoredRun, Firing]]] = defaultdict(list)
+        tx, project_id = self._tx, self._project_id
+        by_cause: dict[Cause, list[tuple[StoredRun, Firing]]] = defaultdict(list)
         rows = []
         for stored, firing in sorted(fired, key=lambda pair: pair[1].at):
             if stored.origin == "live" and not firing.rule.is_shadow:
-                cause = (firing.name, firing.service, firing.environment, firing.subject)
-                by_cause[cause].append((stored, firing))
+                by_cause[cause_of(firing)].append((stored, firing))
             else:
-                rows.append(firing_row(self._project_id, firing, None, stored.key))
-        held = []
-        for firings in by_cause.values():
-            incident = self._to_cause(firings)
-            held += [incident.id] if incident.held else []
-            rows += [firing_row(self._project_id, f, incident, stored.key) for stored, f in firings]
-        bulk.insert_new(self._tx, FiringRow, rows)
-        if held:
-            review_held(self._tx, self._lifecycle, self._project_id, held)
+                rows.append(firing_row(project_id, firing, None, stored.key))
+        wanted = {cause: Description.of(firings[0][1]) for cause, firings in by_cause.items()}
+        opened = open_or_renew(tx, project_id, wanted)
 
-    def _to_cause(self, firings: Sequence[tuple[StoredRun, Firing]]) -> Incident:
-        tx = self._tx
-        incident, is_new = open_or_renew(tx, self._project_id, firings[0][1])
-        add_runs(tx, incident, {stored.key for stored, _ in firings})
-        drafts = [
-            row
-            for stored, firing in firings
-            for row in directives.draft(
-                stored,
-                incident,
-                firing.actions,
-                occurrence=firing.occurrence,
-                reason=firing.cause,
-                tool=firing.tool,
-                fired_at=firing.at,
-                now=tx.now,
-            )
-        ]
-        directives.issue(tx, incident, drafts)
-        if is_new and not incident.held:
-            self._lifecycle.announce(tx, incident)
-        live = {stored.key for stored, _ in firings if stored.run.finish is None}
-        if any(
-            row["action"] == KILL and row["status"] == "undeliverable" and row["run_key"] in live
-            for row in drafts
-        ):
-            self._lifecycle.escalate(
-                tx, incident, f"a run cannot be killed: {directives.UNREACHABLE}"
-            )
-        return incident
+        drafted = []
+        for cause, firings in by_cause.items():
+            incident = opened[cause].incident
+            add_runs(tx, incident, {stored.key for stored, _ in firings})
+            rows += [firing_row(project_id, f, incident, stored.key) for stored, f in firings]
+            drafted.append((incident, list(_drafts(incident, firings, tx.now))))
+        directives.issue(tx, drafted)
+        bulk.insert_new(tx, FiringRow, rows)
+
+        for incident, is_new in opened.values():
+            if is_new and not incident.held:
+                self._lifecycle.announce(tx, incident)
+        live = {stored.key for stored, _ in fired if stored.run.finish is None}
+        for incident, drafts in drafted:
+            if any(row["run_key"] in live and _is_a_lost_kill(row) for row in drafts):
+                why = f"a run cannot be killed: {directives.UNREACHABLE}"
+                self._lifecycle.escalate(tx, incident, why)
+        if held := [incident.id for incident, _ in opened.values() if incident.held]:
+            review_held(tx, self._lifecycle, project_id, held)
 
     def to_results(self, news: Sequence[tuple[StoredRun, ActionResult | RuleFired]]) -> None:
-        reports = [(stored, event) for stored, event in news if isinstance(event, RuleFired)]
-        results = [(stored, event) for stored, event in news if isinstance(event, ActionResult)]
-        in_doubt = (
-            Reports(self._tx, self._project_id, self._lifecycle).take(reports) if reports else set()
-        )
-        in_doubt |= self._record(results) if results else set()
+        in_doubt = set()
+        if reports := [(stored, e) for stored, e in news if isinstance(e, RuleFired)]:
+            in_doubt |= take_reports(self._tx, self._lifecycle, self._project_id, reports)
+        if results := [(stored, e) for stored, e in news if isinstance(e, ActionResult)]:
+            in_doubt |= self._record(results)
         if in_doubt:
-            review_held(self._tx, self._lifecycle, self._project_id, sorted(in_doubt))
+            review_held(self._tx, self._lifecycle, self._project_id, in_doubt)
 
     def _record(self, results: list[tuple[StoredRun, ActionResult]]) -> set[int]:
         """Returns the incidents with an action that was not applied."""
@@ -135,32 +121,66 @@ class Responder:
         by_service = defaultdict(list)
         for stored in runs:
             by_service[stored.run.service_name].append(stored)
-        for incident_id, service in standing:
-            if service in by_service:
-                incident = self._tx.get_one(Incident, incident_id)
-                if rule := rulebook.window_rules.get(incident.rule):
-                    involve(self._tx, incident, rule, by_service[service])
+        touched = {}
+        for incident_id, name, service, environment, subject in standing:
+            rule = service in by_service and rulebook.window_rules.get(name)
+            if rule and (affected := affected_by(rule, environment, subject, by_service[service])):
+                touched[incident_id] = rule, affected
+        incidents = load_incidents(self._tx, touched)
+        join_windows(self._tx, [(incidents[key], *touched[key]) for key in touched])
 
 
-def involve(tx: Transaction, incident: Incident, rule: Rule, runs: Iterable[StoredRun]) -> None:
-    environment, tool, actions = incident.environment, incident.subject, rule.agent_actions
+def _drafts(
+    incident: Incident, firings: Iterable[tuple[StoredRun, Firing]], now: float
+) -> Iterator[directives.Draft]:
+    for stored, firing in firings:
+        yield from directives.draft(
+            stored,
+            incident,
+            firing.actions,
+            occurrence=firing.occurrence,
+            reason=firing.cause,
+            tool=firing.tool,
+            fired_at=firing.at,
+            now=now,
+        )
+
+
+def _is_a_lost_kill(row: directives.Draft) -> bool:
+    return (row["action"], row["status"]) == (KILL, "undeliverable")
+
+
+def affected_by(
+    rule: Rule, environment: str, subject: str, runs: Iterable[StoredRun]
+) -> dict[int, StoredRun]:
+    """By key, those of a service's runs that belong to its incident of this window rule."""
+    tool, acts = subject, bool(rule.agent_actions)
     if rule.condition.is_about_a_release:
-        tool, runs = "", [stored for stored in runs if is_of_release(stored.run, incident.subject)]
-    affected = {
+        tool, runs = "", [stored for stored in runs if is_of_release(stored.run, subject)]
+    return {
         stored.key: stored
         for stored in runs
         if stored.origin == "live"
-        and _is_affected(stored.run, tool, acts=bool(actions))
+        and _is_affected(stored.run, tool, acts=acts)
         and stored.run.environment_name == environment
         and rule.match.covers_slice(stored.run)
     }
-    drafts = [
-        row
-        for key in add_runs(tx, incident, set(affected))
-        if affected[key].run.ended_at is None
-        for row in directives.draft_standing(affected[key], incident, actions, tx.now)
-    ]
-    directives.issue(tx, incident, drafts)
+
+
+def join_windows(
+    tx: Transaction, joining: Iterable[tuple[Incident, Rule, dict[int, StoredRun]]]
+) -> None:
+    """Add runs to window incidents. Those that are new to one, and live, get its actions."""
+    drafted = []
+    for incident, rule, runs in joining:
+        drafts = [
+            row
+            for key in add_runs(tx, incident, set(runs))
+            if runs[key].run.ended_at is None
+            for row in directives.draft_standing(runs[key], incident, rule.agent_actions, tx.now)
+        ]
+        drafted.append((incident, drafts))
+    directives.issue(tx, drafted)
 
 
 def _is_affected(run: Run, tool: str, *, acts: bool) -> bool:

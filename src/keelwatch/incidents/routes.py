@@ -6,8 +6,8 @@ from fastapi.responses import PlainTextResponse
 from keelwatch.access.callers import Operator, Reader
 from keelwatch.api.queries import Filters, Page
 from keelwatch.incidents import postmortem
-from keelwatch.incidents.desk import Desk
 from keelwatch.incidents.forms import Assignment, IncidentQuery, NewIncident, Note, SeverityChange
+from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.statistics import IncidentStatistics, Statistics
 from keelwatch.incidents.views import IncidentDetail, IncidentView
 
@@ -16,20 +16,20 @@ class MarkdownResponse(PlainTextResponse):
     media_type = "text/markdown"
 
 
-def router(desk: Desk, statistics: Statistics) -> APIRouter:
+def router(incidents: Incidents, statistics: Statistics) -> APIRouter:
     routes = APIRouter(prefix="/v1/incidents", tags=["Incidents"])
 
     @routes.get("")
     def list_incidents(
         caller: Reader, wanted: Annotated[IncidentQuery, Query()]
     ) -> Page[IncidentView]:
-        """Newest first. `since` takes in every incident that was still unresolved then."""
-        return desk.search(caller.project_id, wanted)
+        """Newest first, by default. `since` takes in every incident that was still unresolved then."""
+        return incidents.search(caller.project_id, wanted)
 
     @routes.post("", status_code=201)
     def open_incident(caller: Operator, wanted: NewIncident) -> IncidentDetail:
         """For trouble that no rule saw. It pages like any other, and only a person resolves it."""
-        return desk.open(caller, wanted)
+        return incidents.open(caller, wanted)
 
     @routes.get("/stats")
     def get_incident_statistics(
@@ -40,36 +40,36 @@ def router(desk: Desk, statistics: Statistics) -> APIRouter:
 
     @routes.get("/{incident_id}")
     def get_incident(caller: Reader, incident_id: int) -> IncidentDetail:
-        return desk.get(caller.project_id, incident_id)
+        return incidents.get(caller.project_id, incident_id)
 
     @routes.get("/{incident_id}/postmortem", response_class=MarkdownResponse)
     def draft_postmortem(caller: Reader, incident_id: int) -> str:
-        return postmortem.draft(desk.get(caller.project_id, incident_id))
+        return postmortem.draft(incidents.get(caller.project_id, incident_id))
 
     @routes.post("/{incident_id}/acknowledge")
     def acknowledge_incident(caller: Operator, incident_id: int) -> IncidentDetail:
         """Safe to repeat. A resolved incident answers 409."""
-        return desk.acknowledge(caller, incident_id)
+        return incidents.acknowledge(caller, incident_id)
 
     @routes.post("/{incident_id}/resolve")
     def resolve_incident(caller: Operator, incident_id: int) -> IncidentDetail:
         """Safe to repeat. If the rule fires again, that is a new incident."""
-        return desk.resolve(caller, incident_id)
+        return incidents.resolve(caller, incident_id)
 
     @routes.post("/{incident_id}/assign")
     def assign_incident(caller: Operator, incident_id: int, wanted: Assignment) -> IncidentDetail:
-        return desk.assign(caller, incident_id, wanted)
+        return incidents.assign(caller, incident_id, wanted)
 
     @routes.post("/{incident_id}/notes")
     def add_incident_note(caller: Operator, incident_id: int, note: Note) -> IncidentDetail:
         """It joins the timeline, and the incident's Slack threads."""
-        return desk.add_note(caller, incident_id, note)
+        return incidents.add_note(caller, incident_id, note)
 
     @routes.post("/{incident_id}/severity")
     def raise_incident_severity(
         caller: Operator, incident_id: int, wanted: SeverityChange
     ) -> IncidentDetail:
         """A higher severity pages anew. A lower one answers 409."""
-        return desk.raise_severity(caller, incident_id, wanted)
+        return incidents.raise_severity(caller, incident_id, wanted)
 
     return routes

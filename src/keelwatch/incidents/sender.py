@@ -4,16 +4,26 @@ import logging
 import random
 import threading
 import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import httpx
 from sqlalchemy import and_, bindparam, exists, update
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from keelwatch.incidents import channel_state
-from keelwatch.incidents.channel_state import Failure
-from keelwatch.incidents.channels.base import PAGES, RESOLVED, Channel, Memo, RetryableError
-from keelwatch.incidents.courier import Courier
+from keelwatch.incidents.channels.base import (
+    RESOLVED,
+    Briefing,
+    Channel,
+    Memo,
+    Notice,
+    RetryableError,
+    SendError,
+)
 from keelwatch.incidents.outbox import SettingsOf
 from keelwatch.store.database import Database, StoreUnavailableError, Transaction
 from keelwatch.store.tables.outbox import MESSAGE_IS_PENDING, ChannelState, Message, Recipient
@@ -50,21 +60,29 @@ _DUE = (
             col(_earlier.id) < Message.id,
         ),
     )
-    # Under a rate limit, a page does not wait behind other incidents' follow-ups.
-    .order_by(col(Message.type).not_in(PAGES), col(Message.due_at), col(Message.id))
+    .order_by(col(Message.priority), col(Message.due_at), col(Message.id))
     .limit(bindparam("most"))
 )
-_BACKLOGS = (
-    select(Message.project_id, Message.channel, ChannelState)
-    .outerjoin(
-        ChannelState,
-        and_(
-            col(ChannelState.project_id) == Message.project_id,
-            col(ChannelState.channel) == Message.channel,
-        ),
-    )
+_waiting = (
+    select(Message.project_id, Message.channel)
     .where(MESSAGE_IS_PENDING, col(Message.due_at) <= bindparam("now"))
     .distinct()
+    .subquery()
+)
+_BACKLOGS = select(_waiting.c.project_id, _waiting.c.channel, ChannelState).outerjoin(
+    ChannelState,
+    and_(
+        col(ChannelState.project_id) == _waiting.c.project_id,
+        col(ChannelState.channel) == _waiting.c.channel,
+    ),
+)
+_is_chosen = col(Message.id).in_(bindparam("ids", expanding=True))
+_CHOSEN = select(Message).where(_is_chosen)
+_CLAIM = (
+    update(Message)
+    .where(_is_chosen, MESSAGE_IS_PENDING, col(Message.due_at) <= bindparam("now"))
+    .values(due_at=bindparam("lease_ends_at"), attempts=col(Message.attempts) + 1)
+    .returning(col(Message.id))
 )
 
 
@@ -78,12 +96,26 @@ class _Delivery(NamedTuple):
     channel: Channel
 
 
+_Outcome = Memo | SendError | None
+
+
 class Sender:
-    def __init__(self, database: Database, settings_of: SettingsOf, courier: Courier) -> None:
+    """One thread does all the work on the store, and each attempt gets a thread of its own."""
+
+    def __init__(
+        self,
+        database: Database,
+        settings_of: SettingsOf,
+        http: httpx.Client,
+        brief: Callable[[Message], Briefing],
+    ) -> None:
         self._database = database
         self._settings_of = settings_of
-        self._courier = courier
-        self._in_flight: dict[threading.Thread, Message] = {}
+        self._http = http
+        self._brief = brief
+        # By message id, from its lease until its outcome is stored.
+        self._in_flight: dict[int, tuple[Message, threading.Thread]] = {}
+        self._finished: deque[tuple[_Delivery, _Outcome]] = deque()
         self._last_used: dict[tuple[int, str], Channel] = {}
         self._woken = threading.Event()
         self._stopping = False
@@ -102,14 +134,15 @@ class Sender:
         if self._dispatcher.is_alive():
             self._dispatcher.join()
         deadline = time.monotonic() + 3
-        for delivery in list(self._in_flight):
-            delivery.join(max(0.0, deadline - time.monotonic()))
+        for _, thread in self._in_flight.values():
+            thread.join(max(0.0, deadline - time.monotonic()))
+        self._mark_finished()
 
     def drain(self) -> None:
         """Send all that is due, and wait for it. For callers that did not `start` the sender."""
-        while deliveries := self._dispatch():
-            for delivery in deliveries:
-                delivery.join()
+        while threads := self._dispatch():
+            for thread in threads:
+                thread.join()
 
     def _run(self) -> None:
         while not self._stopping:
@@ -123,32 +156,23 @@ class Sender:
             self._woken.wait(_POLL_SECONDS)
 
     def _dispatch(self) -> list[threading.Thread]:
+        self._mark_finished()
         threads = []
         for delivery in self._lease(self._find_due()):
-            thread = threading.Thread(target=self._deliver, args=delivery, daemon=True)
-            self._in_flight[thread] = delivery.message
+            thread = threading.Thread(target=self._attempt, args=[delivery], daemon=True)
+            self._in_flight[delivery.message.id] = delivery.message, thread
             thread.start()
             threads.append(thread)
         return threads
 
     def _find_due(self) -> list[list[_Delivery]]:
         """A list for each channel."""
-        in_flight = self._in_flight.copy().values()
-        due = []
         with self._database.read() as tx:
-            for project_id, name, state in tx.exec(_BACKLOGS, params={"now": tx.now}).all():
-                busy = {m.id for m in in_flight if (m.project_id, m.channel) == (project_id, name)}
-                if found := self._due_for(tx, project_id, name, state, busy):
-                    due.append(found)
-        return due
+            backlogs = tx.exec(_BACKLOGS, params={"now": tx.now}).all()
+            return [due for backlog in backlogs if (due := self._due_for(tx, *backlog))]
 
     def _due_for(
-        self,
-        tx: Transaction,
-        project_id: int,
-        name: str,
-        state: ChannelState | None,
-        busy: set[int],
+        self, tx: Transaction, project_id: int, name: str, state: ChannelState | None
     ) -> list[_Delivery]:
         query = _DUE
         channel = self._settings_of(project_id).channels.get(name)
@@ -160,7 +184,10 @@ class Sender:
             return []
         self._last_used[project_id, name] = channel
         slots = min(_SLOTS_PER_CHANNEL, channel.pace.burst if channel.pace else _SLOTS_PER_CHANNEL)
-        free = channel_state.allowance(state, channel.pace, tx.now, slots - len(busy))
+        busy = sum(
+            (m.project_id, m.channel) == (project_id, name) for m, _ in self._in_flight.values()
+        )
+        free = channel_state.allowance(state, channel.pace, tx.now, slots - busy)
         if free <= 0:
             return []
         asked = {"project_id": project_id, "channel": name, "now": tx.now, "most": free}
@@ -168,7 +195,7 @@ class Sender:
             _Delivery(message, recipient.memo, channel)
             for message, recipient in tx.exec(query, params=asked)
             # Sending it twice at once could put a trigger after its resolve.
-            if message.id not in busy
+            if message.id not in self._in_flight
         ]
 
     def _lease(self, due: list[list[_Delivery]]) -> list[_Delivery]:
@@ -176,29 +203,51 @@ class Sender:
             return []
         with self._database.write() as tx:
             allowed = [delivery for some in due for delivery in _within_pace(tx, some)]
-            claim = (
-                update(Message)
-                .where(col(Message.id).in_([delivery.message.id for delivery in allowed]))
-                .where(MESSAGE_IS_PENDING, col(Message.due_at) <= tx.now)
-                .values(due_at=tx.now + LEASE, attempts=col(Message.attempts) + 1)
-            )
-            leased = set(tx.connection().scalars(claim.returning(col(Message.id))))
+            ids = [delivery.message.id for delivery in allowed]
+            asked = {"ids": ids, "now": tx.now, "lease_ends_at": tx.now + LEASE}
+            leased = set(tx.connection().scalars(_CLAIM, asked))
         return [delivery for delivery in allowed if delivery.message.id in leased]
 
-    def _deliver(self, message: Message, memo: Memo, channel: Channel) -> None:
+    def _attempt(self, delivery: _Delivery) -> None:
+        message, memo, channel = delivery
+        notice = Notice(
+            id=message.uid,
+            type=message.type,
+            created_at=message.created_at,
+            incident=message.data,
+            brief=partial(self._brief, message),
+            page=message.page,
+            text=message.text,
+            memo=memo,
+        )
+        outcome = channel.attempt(notice, self._http, self._database.clock())
+        if isinstance(outcome, SendError):
+            log.warning(
+                "channel %s, attempt %d: %s", message.channel, message.attempts + 1, outcome
+            )
+        self._finished.append((delivery, outcome))
+        self.wake()
+
+    def _mark_finished(self) -> None:
+        """The attempts that ended during one commit share the next."""
+        finished = [self._finished.popleft() for _ in range(len(self._finished))]
+        if not finished:
+            return
+        ids = [delivery.message.id for delivery, _ in finished]
+        for message_id in ids:
+            del self._in_flight[message_id]
         try:
-            outcome = self._courier.carry(message, memo, channel)
-            with self._database.write() as tx:
-                _mark(tx, tx.get_one(Message, message.id), channel, outcome)
-            if isinstance(outcome, Failure):
-                log.warning(
-                    "channel %s, attempt %d: %s", message.channel, message.attempts + 1, outcome
-                )
+            with self._database.write() as tx, tx.no_autoflush:
+                stored = {message.id: message for message in tx.exec(_CHOSEN, params={"ids": ids})}
+                places = {(message.project_id, message.channel) for message in stored.values()}
+                states = {place: channel_state.for_update(tx, *place) for place in places}
+                for delivery, outcome in finished:
+                    if message := stored.get(delivery.message.id):
+                        state = states[message.project_id, message.channel]
+                        channel_state.note_attempt(state, delivery.channel.pace, outcome, tx.now)
+                        _mark(tx, message, outcome)
         except StoreUnavailableError as error:
-            log.warning("cannot mark message %s, so it will be sent again: %s", message.uid, error)
-        finally:
-            del self._in_flight[threading.current_thread()]
-            self.wake()
+            log.warning("cannot mark %d messages, so they will be sent again: %s", len(ids), error)
 
 
 def _within_pace(tx: Transaction, due: list[_Delivery]) -> list[_Delivery]:
@@ -211,20 +260,13 @@ def _within_pace(tx: Transaction, due: list[_Delivery]) -> list[_Delivery]:
     return due[:allowed]
 
 
-def _mark(
-    tx: Transaction, message: Message, channel: Channel, outcome: Memo | Failure | None
-) -> None:
-    state = channel_state.for_update(tx, message.project_id, message.channel)
-    if channel.pace:  # The service counts from when the message arrived, not from its lease.
-        state.rested_at = max(state.rested_at, tx.now + channel.pace.interval)
-    if not isinstance(outcome, Failure):
-        channel_state.note_outcome(state, None, tx.now)
+def _mark(tx: Transaction, message: Message, outcome: _Outcome) -> None:
+    if not isinstance(outcome, SendError):
         message.status, message.sent_at, message.error = "sent", tx.now, None
         if outcome is not None:
             tx.get_one(Recipient, (message.incident_id, message.channel)).memo = dict(outcome)
         return
 
-    channel_state.note_outcome(state, outcome, tx.now)
     message.error = str(outcome)
     failures = [*message.failures, {"at": tx.now, "error": message.error}]
     message.failures = failures[-_FAILURES_KEPT:]

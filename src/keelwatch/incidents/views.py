@@ -11,6 +11,7 @@ from keelwatch.rules.sections import SeverityName
 from keelwatch.store.tables.incidents import Incident
 
 IncidentStatus = Literal["open", "acknowledged", "resolved"]
+IncidentKind = Literal["run", "window", "reported", "manual", "channel"]
 Resolution = Literal["recovered", "quiet", "no_data", "manual", "rule_removed"]
 DirectiveStatus = Literal["pending", "applied", "failed", "declined", "undeliverable"]
 DeliveryStatus = Literal["pending", "sent", "failed"]
@@ -30,8 +31,8 @@ class IncidentView(BaseModel):
     status: IncidentStatus
     service: str
     environment: str
-    subject: str | None = Field(description="The tool, for a rule that is about one.")
-    kind: Literal["run", "window", "reported", "manual", "channel"]
+    subject: str | None = Field(description="The tool or release, for a rule about one.")
+    kind: IncidentKind
     title: str
     cause: str = Field(description="What the rule saw when it first fired, in words.")
     condition: str
@@ -53,8 +54,8 @@ class IncidentView(BaseModel):
     resolved_at: Moment | None
     resolved_by: str | None
     resolution: Resolution | None
-    seconds_to_acknowledge: float | None = Field(description="From the page to the first one.")
-    seconds_to_resolve: float | None = Field(description="From its opening.")
+    seconds_to_acknowledge: float | None = Field(description="Counted from its first page.")
+    seconds_to_resolve: float | None = Field(description="Counted from its opening.")
     url: str
 
     @classmethod
@@ -106,7 +107,7 @@ class Evidence(BaseModel):
 
     runs: int = Field(description="How many affected runs the figures here stand for.")
     statuses: dict[str, int] = Field(description="Those runs, counted by their status.")
-    tokens_lost: int = Field(description="Spent by those that have not completed.")
+    tokens_lost: int = Field(description="Spent by those that neither completed nor wait.")
     cost_lost_usd: float = Field(description="Likewise. Calls with no price are left out.")
     has_unpriced_calls: bool
     examples: list[ExampleRun]

@@ -14,13 +14,16 @@ from keelwatch.api.errors import NotFoundError
 from keelwatch.api.links import Links
 from keelwatch.api.times import Moment
 from keelwatch.incidents import channel_state
-from keelwatch.incidents.channel_state import Failure
-from keelwatch.incidents.channels.base import TEST, Briefing, Channel, Notice
-from keelwatch.incidents.courier import attempt
-from keelwatch.incidents.lifecycle import Cause, Lifecycle, open_without_rule
+from keelwatch.incidents.channels.base import TEST, Briefing, Channel, Notice, SendError
+from keelwatch.incidents.lifecycle import (
+    Cause,
+    Description,
+    Lifecycle,
+    new_incident,
+    open_without_rule,
+)
 from keelwatch.incidents.outbox import SettingsOf
 from keelwatch.incidents.views import IncidentView
-from keelwatch.oncall.made_up import OWN_SERVICE, made_up_incident
 from keelwatch.rules.sections import SeverityName
 from keelwatch.rules.spelling import suggest
 from keelwatch.runs.state import DEFAULT_ENVIRONMENT
@@ -29,6 +32,7 @@ from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 from keelwatch.store.tables.outbox import MESSAGE_IS_PENDING, ChannelState, Message
 
 FAILING_RULE = "channel_failing"
+OWN_SERVICE = "keelwatch"
 
 
 class ChannelView(BaseModel):
@@ -48,11 +52,11 @@ class TestResult(BaseModel):
     error: str | None
 
     @classmethod
-    def of(cls, channel: str, failure: Failure | None) -> Self:
+    def of(cls, channel: str, failure: SendError | None) -> Self:
         return cls(channel=channel, ok=not failure, error=str(failure) if failure else None)
 
 
-def named(channels: Mapping[str, Channel], name: str) -> Channel:
+def find_channel(channels: Mapping[str, Channel], name: str) -> Channel:
     if name not in channels:
         raise NotFoundError(f"there is no channel {name[:100]!r}. {suggest(name[:100], channels)}")
     return channels[name]
@@ -72,21 +76,19 @@ def backlogs(tx: Transaction, project_id: int) -> dict[str, int]:
 
 def send_test(
     channel: Channel, http: httpx.Client, links: Links, sender: str, now: float
-) -> Failure | None:
+) -> SendError | None:
     """A made-up incident, sent the way a real one is."""
-    row = made_up_incident(
-        rule="test",
-        severity="major",
-        title="Test message from Keelwatch",
-        cause=f"{sender} is checking that pages arrive here. Nothing is wrong",
-        opened_at=now,
-        last_fired_at=now,
+    cause = Cause("test", OWN_SERVICE, DEFAULT_ENVIRONMENT)
+    detail = f"{sender} is checking that pages arrive here. Nothing is wrong"
+    row = new_incident(
+        0, cause, Description("manual", "major", "Test message from Keelwatch", detail), now
     )
+    row.id = 0
     incident = IncidentView.of(row, links, url=links.board)
     data = incident.model_dump(mode="json")
     notice = Notice(f"msg_{row.uid}", TEST, now, data, lambda: Briefing(incident))
-    outcome = attempt(notice, channel, http, now)
-    return outcome if isinstance(outcome, Failure) else None
+    outcome = channel.attempt(notice, http, now)
+    return outcome if isinstance(outcome, SendError) else None
 
 
 class Channels:
@@ -108,22 +110,20 @@ class Channels:
         with self._database.read() as tx:
             known, pending = states(tx, project_id), backlogs(tx, project_id)
         return [
-            _view(
-                name, channel, known.get(name) or ChannelState(channel=name), pending.get(name, 0)
-            )
+            _view(name, channel, known.get(name), pending.get(name, 0))
             for name, channel in self._settings_of(project_id).channels.items()
         ]
 
     def test(self, caller: Caller, name: str) -> TestResult:
         """It waits for the channel's answer."""
         caller.require("operate")
-        channel = named(self._settings_of(caller.project_id).channels, name)
+        channel = find_channel(self._settings_of(caller.project_id).channels, name)
         failure = send_test(channel, self._http, self._links, caller.name, self._database.clock())
         with self._database.write() as tx:
             state = channel_state.for_update(tx, caller.project_id, name)
             # Whoever is testing sees a failure, and nobody else need be paged for it.
             needs_report = state.needs_report
-            channel_state.note_outcome(state, failure, tx.now)
+            channel_state.note_attempt(state, channel.pace, failure, tx.now)
             state.needs_report &= needs_report
             audit.record(tx, caller.project_id, caller.name, "channel.test", name, ok=not failure)
         return TestResult.of(name, failure)
@@ -170,13 +170,9 @@ class Channels:
             self._lifecycle.announce(tx, incident)
 
 
-def _view(name: str, channel: Channel, state: ChannelState, pending: int) -> ChannelView:
+def _view(name: str, channel: Channel, state: ChannelState | None, pending: int) -> ChannelView:
+    state = state or ChannelState(channel=name)
     status = "failing" if state.failing_since else "working" if state.sent_at else "untried"
-    settings = {
-        "name": name,
-        "type": channel.type,
-        "severity_threshold": channel.severity_threshold,
-    }
-    return ChannelView.model_validate(
-        state.model_dump() | settings | {"status": status, "pending": pending}
-    )
+    more = {"name": name, "status": status, "pending": pending}
+    more |= {"type": channel.type, "severity_threshold": channel.severity_threshold}
+    return ChannelView.model_validate(state.model_dump() | more)

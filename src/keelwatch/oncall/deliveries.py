@@ -14,17 +14,8 @@ from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.outbox import Message, Recipient
 
-_COPIED = {
-    "uid",
-    "project_id",
-    "incident_id",
-    "channel",
-    "type",
-    "page",
-    "data",
-    "text",
-    "created_at",
-}
+# What a copy leaves behind: all that is about the attempts to send the original.
+_NOT_COPIED = {"id", "status", "attempts", "error", "failures", "sent_at"}
 
 
 class DeliveryQuery(Filters, Paging):
@@ -81,7 +72,8 @@ class Deliveries:
         return [DeliveryView.model_validate(message) for message in queued]
 
     def _queue_again(self, tx: Transaction, message: Message) -> list[Message]:
-        copies = [Message(**old.model_dump(include=_COPIED)) for old in _from_there_on(tx, message)]
+        originals = _from_there_on(tx, message)
+        copies = [Message(**original.model_dump(exclude=_NOT_COPIED)) for original in originals]
         incident = tx.get_one(Incident, message.incident_id)
         # A channel where the incident was resolved was never sent the resolve.
         if incident.status == "resolved" and message.type in PAGES and copies[-1].type != RESOLVED:

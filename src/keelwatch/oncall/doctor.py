@@ -13,14 +13,14 @@ from sqlmodel import col, select
 
 from keelwatch.access.callers import Caller
 from keelwatch.api.links import Links
-from keelwatch.incidents.channels.base import Channel, PermanentError, RetryableError
+from keelwatch.incidents.channels.base import Channel, SendError
 from keelwatch.incidents.evidence import affected
 from keelwatch.incidents.evidence.words import counted
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.oncall import findings, from_pagerduty, slack_sockets
 from keelwatch.oncall.channel_health import backlogs, states
-from keelwatch.oncall.errands import HEARTBEAT, errands
 from keelwatch.oncall.findings import Check, Finding, Place, failed, ok, warning
+from keelwatch.oncall.recurring_calls import HEARTBEAT, last_calls
 from keelwatch.rules.units import format_duration
 from keelwatch.store import bulk
 from keelwatch.store.database import Database, StoreUnavailableError, Transaction
@@ -78,17 +78,12 @@ class Doctor:
             found.append(failed("configuration", f"the file is not in force: {problem}"))
         found += self._store()
         with ThreadPoolExecutor() as pool:
-            refusals = dict(
-                zip(
-                    settings.channels,
-                    pool.map(self._probe, settings.channels.values()),
-                    strict=True,
-                )
-            )
+            answers = pool.map(self._probe, settings.channels.values())
+            refusals = dict(zip(settings.channels, answers, strict=True))
         with self._database.read() as tx:
             found += _tokens(tx, project_id)
             found += _channels(tx, project_id, settings, refusals)
-            found += _ways_back(tx, project_id, settings)
+            found += _callbacks(tx, project_id, settings)
             found += findings.about_coverage(settings, _places(tx, project_id))
             found += _silences(tx, project_id)
             found += [_events(tx, project_id), _heartbeat(tx, project_id, settings)]
@@ -112,7 +107,7 @@ class Doctor:
     def _probe(self, channel: Channel) -> str | None:
         try:
             channel.probe(self._http, self._database.clock())
-        except (RetryableError, PermanentError) as failure:
+        except SendError as failure:
             return str(failure)
         return None
 
@@ -152,10 +147,10 @@ def _channels(
         yield warning("channels", message, "Put it back under that name until they are sent")
 
 
-def _ways_back(tx: Transaction, project_id: int, settings: PagingSections) -> Iterator[Finding]:
-    known = errands(tx, project_id)
+def _callbacks(tx: Transaction, project_id: int, settings: PagingSections) -> Iterator[Finding]:
+    known = last_calls(tx, project_id)
     for channel in settings.channels:
-        for name in (from_pagerduty.errand_name(channel), slack_sockets.errand_name(channel)):
+        for name in (from_pagerduty.call_name(channel), slack_sockets.call_name(channel)):
             # One that has not been needed since it failed says nothing about now.
             if name in known and known[name].error and tx.now - known[name].tried_at < _QUIET_AFTER:
                 yield failed(
@@ -204,18 +199,15 @@ def _events(tx: Transaction, project_id: int) -> Finding:
     if heard_at is None:
         return warning("events", "no agent has sent an event yet", fix)
     message = f"the last event arrived {_ago(tx, heard_at)}"
-    return (
-        warning("events", message, fix)
-        if tx.now - heard_at > _QUIET_AFTER
-        else ok("events", message)
-    )
+    is_quiet = tx.now - heard_at > _QUIET_AFTER
+    return warning("events", message, fix) if is_quiet else ok("events", message)
 
 
 def _heartbeat(tx: Transaction, project_id: int, settings: PagingSections) -> Finding:
     if settings.heartbeat is None:
         message = "nobody would notice if Keelwatch itself stopped"
         return warning("heartbeat", message, "Set heartbeat to the URL of a dead man's switch")
-    last = errands(tx, project_id).get(HEARTBEAT)
+    last = last_calls(tx, project_id).get(HEARTBEAT)
     if last is None:
         return warning("heartbeat", "none has been sent yet", "Check again in a moment")
     if last.error:

@@ -13,10 +13,10 @@ from keelwatch.incidents.channels.slack import SlackBot
 from keelwatch.incidents.evidence.words import counted
 from keelwatch.incidents.paging import routing
 from keelwatch.incidents.paging.settings import PagingSections, Route
-from keelwatch.oncall.made_up import made_up_incident
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.sections import SEVERITIES, is_at_least
 from keelwatch.rules.spelling import suggest
+from keelwatch.store.tables.incidents import Incident
 
 Check = Literal[
     "configuration", "store", "tokens", "channels", "links", "coverage", "events", "heartbeat"
@@ -60,7 +60,7 @@ def about_settings(settings: PagingSections) -> Iterator[Finding]:
             "configuration", f"no route uses the escalation {name}", "Add one under routes"
         )
     for number, route in enumerate(settings.routes, start=1):
-        for name in _deaf_channels(settings, route):
+        for name in _channels_above(settings, route):
             message = f"route {number} takes incidents below the severity_threshold of {name}"
             yield warning("configuration", message, f"Lower the threshold, or {name} misses them")
 
@@ -90,7 +90,8 @@ def _about_pagerduty(name: str, channel: PagerDuty) -> Iterator[Finding]:
         yield warning("channels", message, "Add a read-only api_key")
 
 
-def _deaf_channels(settings: PagingSections, route: Route) -> list[str]:
+def _channels_above(settings: PagingSections, route: Route) -> list[str]:
+    """The route's channels whose threshold is above a severity that it asks for."""
     if route.match.severity:
         lowest = min(route.match.severity, key=SEVERITIES.index)
     elif "min_severity" in route.match.model_fields_set:
@@ -111,9 +112,9 @@ def about_coverage(settings: PagingSections, places: Iterable[Place]) -> Iterato
         if rule.severity == "critical" and not rule.is_shadow
     }
     gaps = [gap for name, rule in critical.items() for gap in _gaps(settings, name, rule, places)]
-    yield from gaps or [
-        ok("coverage", f"{counted(len(critical), 'critical rule')}, and none reaches nobody")
-    ]
+    yield from gaps
+    if not gaps:
+        yield ok("coverage", f"every critical rule reaches somebody ({len(critical)} checked)")
 
 
 def _gaps(
@@ -121,17 +122,11 @@ def _gaps(
 ) -> Iterator[Finding]:
     unheard, part_time = [], []
     labels = {label: patterns[0] for label, patterns in rule.match.labels.items() if patterns}
-    for service, environment in [p for p in places if rule.match.covers_service(*p)] or [
-        _example(rule)
-    ]:
-        incident = made_up_incident(
-            rule=name,
-            service=service,
-            environment=environment,
-            severity=rule.severity,
-            label_sets=[labels],
-        )
-        policies = routing.policies_for(settings, incident).values()
+    covered = [place for place in places if rule.match.covers_service(*place)]
+    incident = Incident(rule=name, severity=rule.severity, kind="run")
+    for service, environment in covered or [_example(rule)]:
+        incident.service, incident.environment = service, environment
+        policies = routing.policies_for(settings, incident, [labels]).values()
         steps = [step for step, _ in routing.audience(settings, incident, policies)]
         during, outside = {step.during for step in steps}, {step.outside for step in steps}
         if not steps:

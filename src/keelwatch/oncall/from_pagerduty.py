@@ -13,10 +13,10 @@ from sqlmodel import col, select
 
 from keelwatch.incidents.channels.base import PermanentError, RetryableError, clip
 from keelwatch.incidents.channels.pagerduty import PagerDuty, Reference, dedup_key, parse_dedup_key
-from keelwatch.incidents.desk import Desk
+from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.outbox import SettingsOf
 from keelwatch.oncall.callbacks import Outcome, SignatureError, admit, channels_of_kind
-from keelwatch.oncall.errands import run_when_due
+from keelwatch.oncall.recurring_calls import run_when_due
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 from keelwatch.store.tables.oncall import Callback
@@ -61,17 +61,17 @@ def is_signed(secret: str, header: str, body: bytes) -> bool:
     return any(hmac.compare_digest(given.strip().encode(), expected) for given in header.split(","))
 
 
-def errand_name(channel: str) -> str:
+def call_name(channel: str) -> str:
     return f"asking PagerDuty about the channel {channel}"
 
 
 class FromPagerDuty:
     def __init__(
-        self, database: Database, settings_of: SettingsOf, desk: Desk, http: httpx.Client
+        self, database: Database, settings_of: SettingsOf, incidents: Incidents, http: httpx.Client
     ) -> None:
         self._database = database
         self._settings_of = settings_of
-        self._desk = desk
+        self._incidents = incidents
         self._http = http
 
     def receive(self, signature: str, body: bytes) -> None:
@@ -100,7 +100,7 @@ class FromPagerDuty:
         for name, channel in self._settings_of(project_id).channels.items():
             if not isinstance(channel, PagerDuty) or not channel.api_key:
                 continue
-            run = partial(run_when_due, self._database, project_id, errand_name(name))
+            run = partial(run_when_due, self._database, project_id, call_name(name))
             if waiting := self._unplaced(project_id, name):
                 run(_LOOK_UP_EVERY, partial(self._look_up, channel, waiting))
             elif channel.poll_interval:
@@ -194,9 +194,9 @@ class FromPagerDuty:
         # With several services paged, the event does not say which of them knows already.
         origin = holders[0] if len(holders) == 1 else None
         if change.action == "resolved":
-            self._desk.resolve_in(tx, incident, change.actor, origin)
+            self._incidents.resolve_in(tx, incident, change.actor, origin)
         elif page == incident.page:
-            self._desk.acknowledge_in(tx, incident, change.actor, origin)
+            self._incidents.acknowledge_in(tx, incident, change.actor, origin)
         else:
             return "ignored"
         return "applied"

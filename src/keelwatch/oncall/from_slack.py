@@ -17,11 +17,11 @@ from sqlmodel import select
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, ForbiddenError, RequestError, UndecodableError
-from keelwatch.incidents.channels.base import PermanentError, RetryableError, clip
+from keelwatch.incidents.channels.base import SendError, clip
 from keelwatch.incidents.channels.slack import SlackBot
 from keelwatch.incidents.channels.slack_blocks import OWN_BUTTONS, SILENCE_LENGTH
-from keelwatch.incidents.desk import Desk
 from keelwatch.incidents.hooks import Hooks
+from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.outbox import Outbox, SettingsOf, recipients
 from keelwatch.oncall.callbacks import SignatureError, admit, channels_of_kind
 from keelwatch.oncall.silences import NewSilence, Silences
@@ -75,7 +75,7 @@ class FromSlack:
         self,
         database: Database,
         settings_of: SettingsOf,
-        desk: Desk,
+        incidents: Incidents,
         silences: Silences,
         outbox: Outbox,
         hooks: Hooks,
@@ -83,7 +83,7 @@ class FromSlack:
     ) -> None:
         self._database = database
         self._settings_of = settings_of
-        self._desk = desk
+        self._incidents = incidents
         self._silences = silences
         self._outbox = outbox
         self._hooks = hooks
@@ -155,7 +155,7 @@ class FromSlack:
                 tx.get_one(Callback, callback.id).outcome = "applied"
                 if callback.action not in ("acknowledge", "resolve"):
                     self._outbox.redraw(tx, tx.get_one(Incident, incident.id))
-        return partial(self._whisper, bot, where, user.id, said) if said else None
+        return partial(self._tell_user, bot, where, user.id, said) if said else None
 
     def _press_own(self, caller: Caller, incident_id: int, action: str) -> str | None:
         """Where the message itself will show the result, nothing more is said."""
@@ -170,9 +170,9 @@ class FromSlack:
             if incident.status == "resolved":
                 raise ConflictError(f"incident {incident_id} is already resolved")
             if action == "acknowledge":
-                self._desk.acknowledge_in(tx, incident, caller.name)
+                self._incidents.acknowledge_in(tx, incident, caller.name)
             elif action == "resolve":
-                self._desk.resolve_in(tx, incident, caller.name)
+                self._incidents.resolve_in(tx, incident, caller.name)
             else:
                 raise RequestError("this button is no longer offered")
         return None
@@ -200,10 +200,10 @@ class FromSlack:
             raise RequestError("this button is no longer offered")
         return self._hooks.buttons[source].press(caller, incident_id, action, value)
 
-    def _whisper(self, bot: Bot, where: str, user_id: str, text: str) -> None:
+    def _tell_user(self, bot: Bot, where: str, user_id: str, text: str) -> None:
         try:
-            bot.settings.whisper(self._http, self._database.clock(), where, user_id, text)
-        except (RetryableError, PermanentError) as failure:
+            bot.settings.tell_user(self._http, self._database.clock(), where, user_id, text)
+        except SendError as failure:
             log.warning("channel %s could not answer a button: %s", bot.name, failure)
 
 

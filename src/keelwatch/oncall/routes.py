@@ -5,7 +5,6 @@ from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 
 from keelwatch.access.callers import Operator, Reader
-from keelwatch.api.errors import TooLargeError
 from keelwatch.api.queries import Page, RowId
 from keelwatch.incidents.views import DeliveryView
 from keelwatch.oncall.callbacks import CallbackLog, CallbackQuery, CallbackView
@@ -15,8 +14,6 @@ from keelwatch.oncall.doctor import Diagnosis, Doctor
 from keelwatch.oncall.from_pagerduty import FromPagerDuty
 from keelwatch.oncall.from_slack import FromSlack
 from keelwatch.oncall.silences import NewSilence, SilenceQuery, Silences, SilenceView
-
-MOST_CALLBACK_BYTES = 2**20
 
 
 def silence_routes(silences: Silences) -> APIRouter:
@@ -89,7 +86,7 @@ def callback_routes(log: CallbackLog, pagerduty: FromPagerDuty, slack: FromSlack
         request: Request, x_pagerduty_signature: Annotated[str, Header()] = ""
     ) -> None:
         """The address of a V3 webhook subscription. A signature stands in for the token."""
-        await run_in_threadpool(pagerduty.receive, x_pagerduty_signature, await _body(request))
+        await run_in_threadpool(pagerduty.receive, x_pagerduty_signature, await request.body())
 
     @routes.post("/slack", response_class=Response, openapi_extra={"security": []})
     async def take_slack_interaction(
@@ -99,17 +96,8 @@ def callback_routes(log: CallbackLog, pagerduty: FromPagerDuty, slack: FromSlack
     ) -> Response:
         """The request URL of a Slack app. A signature stands in for the token."""
         afterwards = await run_in_threadpool(
-            slack.receive, x_slack_request_timestamp, x_slack_signature, await _body(request)
+            slack.receive, x_slack_request_timestamp, x_slack_signature, await request.body()
         )
         return Response(background=BackgroundTask(afterwards) if afterwards else None)
 
     return routes
-
-
-async def _body(request: Request) -> bytes:
-    body = bytearray()
-    async for part in request.stream():
-        body += part
-        if len(body) > MOST_CALLBACK_BYTES:
-            raise TooLargeError(f"a callback is at most {MOST_CALLBACK_BYTES >> 20} MiB")
-    return bytes(body)

@@ -1,21 +1,22 @@
 """Puts together everything between an incident and the people on call."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from fastapi import APIRouter
 
 from keelwatch.api.links import Links
 from keelwatch.incidents import routes as incident_routes
+from keelwatch.incidents.briefing import read_briefing
 from keelwatch.incidents.channels.calls import new_client
-from keelwatch.incidents.courier import Courier
-from keelwatch.incidents.desk import Desk
-from keelwatch.incidents.evidence.investigator import Investigator
+from keelwatch.incidents.evidence.gatherer import Gatherer
 from keelwatch.incidents.hooks import Hooks
+from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.incidents.outbox import Outbox
 from keelwatch.incidents.paging.pager import Pager
-from keelwatch.incidents.paging.rounds import Rounds
+from keelwatch.incidents.paging.reviews import Reviews
 from keelwatch.incidents.sender import Sender
 from keelwatch.incidents.statistics import Statistics
 from keelwatch.oncall import routes
@@ -25,7 +26,7 @@ from keelwatch.oncall.deliveries import Deliveries
 from keelwatch.oncall.doctor import ConfigSource, Doctor
 from keelwatch.oncall.from_pagerduty import FromPagerDuty
 from keelwatch.oncall.from_slack import FromSlack
-from keelwatch.oncall.heartbeat import Pulse
+from keelwatch.oncall.heartbeat import send_heartbeat
 from keelwatch.oncall.silences import Silences
 from keelwatch.oncall.slack_sockets import SlackSockets
 from keelwatch.store.database import Database
@@ -37,15 +38,15 @@ class OnCall:
     ) -> None:
         settings_of, http = config.of, new_client()
         self.hooks = hooks = Hooks()
-        investigator = Investigator(database, links, hooks)
-        self.sender = Sender(
-            database, settings_of, Courier(database, http, investigator, hooks, links)
-        )
+        gatherer = Gatherer(database, links, hooks)
+        brief = partial(read_briefing, database, gatherer, hooks, links)
+        self.sender = Sender(database, settings_of, http, brief)
         outbox = Outbox(settings_of, links, self.sender.wake)
         pager = Pager(settings_of, outbox)
         self.lifecycle = Lifecycle(outbox, pager)
 
-        self.desk = desk = Desk(database, self.lifecycle, investigator, links)
+        self.incidents = incidents = Incidents(database, self.lifecycle, gatherer, links)
+        self.desk = incidents
         self.statistics = Statistics(database)
         self.silences = Silences(database)
         self.deliveries = Deliveries(database, settings_of, outbox)
@@ -53,23 +54,25 @@ class OnCall:
         self.doctor = Doctor(database, config, http, links, data_dir)
 
         self._callbacks = CallbackLog(database)
-        self._pagerduty = FromPagerDuty(database, settings_of, desk, http)
-        self._slack = FromSlack(database, settings_of, desk, self.silences, outbox, hooks, http)
+        self._pagerduty = FromPagerDuty(database, settings_of, incidents, http)
+        self._slack = FromSlack(
+            database, settings_of, incidents, self.silences, outbox, hooks, http
+        )
         self._sockets = SlackSockets(database, settings_of, self._slack)
 
-        # Each is called every second with a project's id, by the node that holds the lease.
+        # Each is called regularly with a project's id, by the node that holds the lease.
         self.duties: dict[str, Callable[[int], None]] = {
             "hear from PagerDuty": self._pagerduty.listen,
-            "stay connected to Slack": self._sockets.tend,
-            "gather evidence": investigator.study,
-            "escalate incidents": Rounds(database, settings_of, pager).make,
+            "stay connected to Slack": self._sockets.stay_connected,
+            "gather evidence": gatherer.refresh,
+            "escalate incidents": Reviews(database, settings_of, pager).review_due,
             "report failing channels": self.channels.report_failing,
-            "send the heartbeat": Pulse(database, settings_of, http).beat,
+            "send the heartbeat": partial(send_heartbeat, database, settings_of, http),
         }
 
     def router(self) -> APIRouter:
         everything = APIRouter()
-        everything.include_router(incident_routes.router(self.desk, self.statistics))
+        everything.include_router(incident_routes.router(self.incidents, self.statistics))
         everything.include_router(routes.silence_routes(self.silences))
         everything.include_router(
             routes.channel_routes(self.channels, self.deliveries, self.doctor)

@@ -11,10 +11,12 @@ from keelwatch.access.callers import Caller
 from keelwatch.api.errors import NotFoundError, RequestError
 from keelwatch.api.queries import Page, Paging
 from keelwatch.api.times import Moment
-from keelwatch.incidents.desk import find_incident
 from keelwatch.incidents.forms import Form, Line, Prose
-from keelwatch.incidents.paging.muting import MATCHED_FIELDS, ask_for_review, covers
+from keelwatch.incidents.paging.silencing import MATCHED_FIELDS, Scope
+from keelwatch.incidents.rows import ask_for_review, find_incident
 from keelwatch.rules.sections import MAX_DURATION, Duration
+from keelwatch.runs.events import MAX_LABELS
+from keelwatch.store import bulk
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, Silence
 
@@ -32,15 +34,19 @@ class NewSilence(Form):
     service: Line | None = None
     environment: Line | None = None
     subject: Line | None = Field(default=None, description="The tool, for a rule about one.")
+    labels: dict[Line, Line] = Field(
+        default={}, max_length=MAX_LABELS, description="Only the runs that have all of these."
+    )
     incident_id: int | None = Field(default=None, description="Match what this incident is about.")
 
     @model_validator(mode="after")
     def _is_bounded(self) -> Self:
         if (self.duration is None) == (self.ends_at is None):
             raise ValueError("a silence needs an end: give either duration or ends_at")
-        if self.incident_id is None and not any(getattr(self, name) for name in MATCHED_FIELDS):
+        names = (getattr(self, name) for name in MATCHED_FIELDS)
+        if self.incident_id is None and not self.labels and not any(names):
             raise ValueError(
-                "say what to silence: a rule, service, environment, subject or incident. "
+                "say what to silence: a rule, service, environment, subject, label or incident. "
                 "For everything, give the service *"
             )
         return self
@@ -61,6 +67,7 @@ class SilenceView(BaseModel):
     service: str | None
     environment: str | None
     subject: str | None
+    labels: dict[str, str]
     author: str
     reason: str
     starts_at: Moment
@@ -87,10 +94,8 @@ class Silences:
         if position := wanted.position():
             query = query.where(Silence.id < position[1])
         with self._database.read() as tx:
-            has_started, has_ended = (
-                col(Silence.starts_at) <= tx.now,
-                col(Silence.ends_at) <= tx.now,
-            )
+            has_started = col(Silence.starts_at) <= tx.now
+            has_ended = col(Silence.ends_at) <= tx.now
             if wanted.status:
                 query = query.where(has_ended if wanted.status == "ended" else ~has_ended)
             if wanted.status in ("active", "scheduled"):
@@ -116,19 +121,14 @@ class Silences:
                 reason=wanted.reason,
                 starts_at=starts_at,
                 ends_at=ends_at,
+                labels=wanted.labels,
                 **_patterns(tx, caller.project_id, wanted),
             )
             tx.add(silence)
             tx.flush()
-            _review_covered(tx, silence)
-            audit.record(
-                tx,
-                caller.project_id,
-                caller.name,
-                "silence.create",
-                silence.id,
-                reason=wanted.reason,
-            )
+            # The labels that incidents have noted so far leave out those that it asks for.
+            _review_covered(tx, silence, **{"label_sets": []} if wanted.labels else {})
+            _audit(tx, caller, "create", silence, reason=wanted.reason)
         return SilenceView.of(silence, tx.now)
 
     def end(self, caller: Caller, silence_id: int) -> SilenceView:
@@ -141,8 +141,8 @@ class Silences:
             if silence.ends_at > tx.now:
                 silence.starts_at = min(silence.starts_at, tx.now)
                 silence.ends_at, silence.ended_by = tx.now, caller.name
-                ask_for_review(tx, caller.project_id, col(Incident.silenced_by) == silence_id)
-                audit.record(tx, caller.project_id, caller.name, "silence.end", silence_id)
+                _review_covered(tx, silence)
+                _audit(tx, caller, "end", silence)
         return SilenceView.of(silence, tx.now)
 
 
@@ -157,10 +157,19 @@ def _patterns(tx: Transaction, project_id: int, wanted: NewSilence) -> dict[str,
     }
 
 
-def _review_covered(tx: Transaction, silence: Silence) -> None:
-    unresolved = select(Incident).where(
+def _review_covered(tx: Transaction, silence: Silence, **changes: object) -> None:
+    unresolved = select(*(getattr(Incident, name) for name in ("id", *MATCHED_FIELDS))).where(
         INCIDENT_IS_UNRESOLVED, Incident.project_id == silence.project_id
     )
-    for incident in tx.exec(unresolved).all():
-        if covers(silence, incident):
-            incident.review_at = min(incident.review_at or silence.starts_at, silence.starts_at)
+    scope = Scope.of(silence)
+    covered = [
+        incident_id
+        for incident_id, *names in bulk.fetch(tx, unresolved)
+        if scope.fits(dict(zip(MATCHED_FIELDS, names, strict=True)))
+    ]
+    for some in bulk.chunks(covered):
+        ask_for_review(tx, col(Incident.id).in_(some), **changes)
+
+
+def _audit(tx: Transaction, caller: Caller, verb: str, silence: Silence, **detail: object) -> None:
+    audit.record(tx, caller.project_id, caller.name, f"silence.{verb}", silence.id, **detail)

@@ -10,8 +10,8 @@ from keelwatch.incidents.channels.base import RetryableError
 from keelwatch.incidents.channels.calls import TIMEOUT
 from keelwatch.incidents.channels.slack import SlackBot
 from keelwatch.incidents.outbox import SettingsOf
-from keelwatch.oncall.errands import run_when_due
 from keelwatch.oncall.from_slack import FromSlack, Interaction
+from keelwatch.oncall.recurring_calls import run_when_due
 from keelwatch.store.database import Database
 
 if TYPE_CHECKING:
@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RECONNECT_EVERY = 10.0
+_REFUSED = "Slack refused the app_token. It needs connections:write"
 _App = tuple[str, str]  # Its app token and the API's address.
 
 
-def errand_name(channel: str) -> str:
+def call_name(channel: str) -> str:
     return f"Socket Mode for the channel {channel}"
 
 
@@ -40,7 +41,7 @@ class SlackSockets:
         self._clients: dict[_App, SocketModeClient] = {}
         self._wanted: dict[int, set[_App]] = {}
 
-    def tend(self, project_id: int) -> None:
+    def stay_connected(self, project_id: int) -> None:
         """Keep one connection open for each app in the configuration."""
         apps = {
             app: name
@@ -53,9 +54,7 @@ class SlackSockets:
         for app, name in apps.items():
             if app not in self._clients or not self._clients[app].is_connected():
                 connect = partial(self._connect, app)
-                run_when_due(
-                    self._database, project_id, errand_name(name), _RECONNECT_EVERY, connect
-                )
+                run_when_due(self._database, project_id, call_name(name), _RECONNECT_EVERY, connect)
 
     def close(self) -> None:
         while self._clients:
@@ -68,17 +67,20 @@ class SlackSockets:
 
         if app not in self._clients:
             # The library's log quotes the connection's address, which holds a ticket.
-            unheard = logging.Logger("slack_sdk", logging.CRITICAL)
-            web = WebClient(base_url=app[1], timeout=int(TIMEOUT), logger=unheard)
-            client = SocketModeClient(app[0], unheard, web, concurrency=2)
+            silent_log = logging.Logger("slack_sdk", logging.CRITICAL)
+            web = WebClient(base_url=app[1], timeout=int(TIMEOUT), logger=silent_log)
+            # It is reconnected from here alone, so that `keelwatch doctor` knows how that went.
+            client = SocketModeClient(
+                app[0], silent_log, web, auto_reconnect_enabled=False, concurrency=2
+            )
             client.socket_mode_request_listeners.append(partial(self._on_request, app))
             self._clients[app] = client
         try:
             self._clients[app].connect_to_new_endpoint()
-        except SlackApiError:
-            raise RetryableError(
-                "Slack refused the app_token. It needs connections:write"
-            ) from None
+        except SlackApiError as error:
+            status = error.response.status_code
+            why = _REFUSED if status == 200 else f"Slack answered {status}"
+            raise RetryableError(why) from None
         except Exception as error:
             raise RetryableError(f"could not reach Slack ({type(error).__name__})") from None
         if not self._clients[app].is_connected():

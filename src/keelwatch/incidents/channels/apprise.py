@@ -10,16 +10,16 @@ from pydantic import SecretStr, field_validator
 from keelwatch.incidents.channels.base import (
     ACKNOWLEDGED,
     RESOLVED,
-    Digesting,
-    ForPeople,
     Notice,
     Pace,
     RetryableError,
+    WithDigests,
+    WithFacts,
     clip,
 )
 from keelwatch.rules.sections import AnyCase
 
-_MOODS = {"info": "info", "warning": "warning", "major": "failure", "critical": "failure"}
+_NOTIFY_TYPES = {"info": "info", "warning": "warning", "major": "failure", "critical": "failure"}
 # A space of no width after these keeps @everyone, <!channel> and <@123> from meaning anybody.
 _MENTION = re.compile(r"[@<]")
 
@@ -36,7 +36,7 @@ def _notifier(url: SecretStr) -> Any:
     return notifier if notifier.add(url.get_secret_value().strip()) else None
 
 
-class Apprise(Digesting, ForPeople):
+class Apprise(WithDigests, WithFacts):
     pace: ClassVar[Pace] = Pace(interval=1.0, burst=5)
 
     type: Annotated[Literal["apprise"], AnyCase]
@@ -58,16 +58,16 @@ class Apprise(Digesting, ForPeople):
     def send(self, notice: Notice, http: httpx.Client, now: float) -> None:
         briefing = notice.brief()
         incident = briefing.incident
-        mood = {ACKNOWLEDGED: "info", RESOLVED: "success"}.get(notice.type)
-        label = notice.incident["status"] if mood else incident.severity
+        ending = {ACKNOWLEDGED: "info", RESOLVED: "success"}.get(notice.type)
+        label = notice.incident["status"] if ending else incident.severity
         lines = [notice.news] if notice.news else []
         lines += [f"{heading}: {text}" for heading, text in self.facts(briefing).items()]
         title = " ".join(f"[{label}] {incident.title} ({incident.environment})".split())
         is_sent = _notifier(self.url).notify(
-            title=_defused(clip(title, 200)),
+            title=_without_mentions(clip(title, 200)),
             # The link comes first, because some services cut a long message short.
-            body="\n".join([incident.url, *(_defused(clip(line, 600)) for line in lines)]),
-            notify_type=mood or _MOODS[incident.severity],
+            body="\n".join([incident.url, *(_without_mentions(clip(line, 600)) for line in lines)]),
+            notify_type=ending or _NOTIFY_TYPES[incident.severity],
             body_format="text",
         )
         if not is_sent:
@@ -76,5 +76,5 @@ class Apprise(Digesting, ForPeople):
             )
 
 
-def _defused(text: str) -> str:
+def _without_mentions(text: str) -> str:
     return _MENTION.sub("\\g<0>\u200b", text)

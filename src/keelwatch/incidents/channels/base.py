@@ -24,10 +24,15 @@ RESOLVED = "incident.resolved"
 TEST = "channel.test"
 PAGES = (OPENED, ESCALATED, REMINDER)
 
+# What a channel keeps from one of an incident's messages to the next, such as Slack's id of it.
 Memo: TypeAlias = Mapping[str, Any]
 
 
-class RetryableError(Exception):
+class SendError(Exception):
+    """Its text is shown and logged, so it holds no secret."""
+
+
+class RetryableError(SendError):
     """`after` is how long the service asked to be left alone."""
 
     def __init__(self, message: str, after: float | None = None) -> None:
@@ -35,8 +40,8 @@ class RetryableError(Exception):
         self.after = after
 
 
-class PermanentError(Exception):
-    pass
+class PermanentError(SendError):
+    """Trying again would not help."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,6 @@ class Notice:
     brief: Callable[[], Briefing]
     page: int = 1
     text: str | None = None
-    # What the channel returned for this incident's last message.
     memo: Memo = field(default_factory=dict)
 
     @property
@@ -76,12 +80,9 @@ class Notice:
         if self.type == ACKNOWLEDGED:
             return f"Acknowledged by {incident['acknowledged_by']}"
         if self.type == RESOLVED:
-            how = f"({incident['resolution'].replace('_', ' ')})"
-            return (
-                f"Resolved by {incident['resolved_by']}"
-                if incident["resolved_by"]
-                else f"Resolved {how}"
-            )
+            if actor := incident["resolved_by"]:
+                return f"Resolved by {actor}"
+            return f"Resolved ({incident['resolution'].replace('_', ' ')})"
         if self.type == UPDATED:
             return f"Now {counted(incident['run_count'], 'run')}"
         return self.text
@@ -104,7 +105,16 @@ class Channel(Section):
 
     @abstractmethod
     def send(self, notice: Notice, http: httpx.Client, now: float) -> Memo | None:
-        """Raises RetryableError or PermanentError, in words that hold no secret."""
+        """Tries once. Raises RetryableError or PermanentError."""
+
+    def attempt(self, notice: Notice, http: httpx.Client, now: float) -> Memo | SendError | None:
+        """Like `send`, but a failure of any kind is returned."""
+        try:
+            return self.send(notice, http, now)
+        except SendError as failure:
+            return failure
+        except Exception as error:  # Its text could quote the channel's address.
+            return RetryableError(f"could not send ({type(error).__name__})")
 
     def probe(self, http: httpx.Client, now: float) -> None:
         """Check the credentials where that can be done without a message. Raises like `send`."""
@@ -117,7 +127,7 @@ class Channel(Section):
         return None
 
 
-class Digesting(Channel):
+class WithDigests(Channel):
     digest_every: Interval | None = None
     """While an incident grows, tell of that at most this often."""
 
@@ -126,7 +136,7 @@ class Digesting(Channel):
         return self.digest_every
 
 
-class ForPeople(Channel):
+class WithFacts(Channel):
     include_error_text: bool = False
     """Quote the error text that affected runs share. It may hold customers' data."""
 

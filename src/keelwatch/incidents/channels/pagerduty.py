@@ -16,12 +16,12 @@ from keelwatch.incidents.channels.base import (
     OPENED,
     RESOLVED,
     TEST,
-    ForPeople,
     Memo,
     Notice,
     Pace,
     PermanentError,
     RetryableError,
+    WithFacts,
     clip,
 )
 from keelwatch.incidents.channels.calls import call
@@ -79,7 +79,7 @@ class _Alerts(Struct):
     alerts: list[_RemoteAlert]
 
 
-class PagerDuty(ForPeople):
+class PagerDuty(WithFacts):
     # At most 115 in any minute, where PagerDuty takes about 120.
     pace: ClassVar[Pace] = Pace(interval=0.6, burst=15)
 
@@ -114,17 +114,16 @@ class PagerDuty(ForPeople):
         """The memo is the open alert, since PagerDuty ignores it under any other routing key."""
         action = "trigger" if notice.type == TEST else _ACTIONS.get(notice.type)
         alert = _Alert(self.routing_key.get_secret_value(), notice.incident["uid"], notice.page)
-        standing = _Alert(**notice.memo) if "routing_key" in notice.memo else alert
+        open_alert = _Alert(**notice.memo) if "routing_key" in notice.memo else alert
         # Either written for another kind of channel, or redelivered after a later page.
-        if action is None or standing.page > alert.page:
+        if action is None or open_alert.page > alert.page:
             return notice.memo
-        if standing.page == alert.page:
-            alert = standing
-        self._enqueue(
-            http, now, alert, action, self._details(notice) if action == "trigger" else {}
-        )
-        if standing != alert or notice.type == TEST:
-            self._enqueue(http, now, standing, "resolve", {})
+        if open_alert.page == alert.page:
+            alert = open_alert
+        details = self._details(notice) if action == "trigger" else {}
+        self._enqueue(http, now, alert, action, details)
+        if open_alert != alert or notice.type == TEST:
+            self._enqueue(http, now, open_alert, "resolve", {})
         return {} if action == "resolve" else alert._asdict()
 
     def probe(self, http: httpx.Client, now: float) -> None:
@@ -137,11 +136,8 @@ class PagerDuty(ForPeople):
 
     def alert_keys(self, http: httpx.Client, now: float, remote_id: str) -> list[str]:
         path = f"/incidents/{quote(remote_id, safe='')}/alerts"
-        return [
-            a.alert_key
-            for a in self._get(http, now, path, _Alerts, limit=100).alerts
-            if a.alert_key
-        ]
+        found = self._get(http, now, path, _Alerts, limit=100)
+        return [alert.alert_key for alert in found.alerts if alert.alert_key]
 
     def _details(self, notice: Notice) -> dict[str, Any]:
         """Every part is clipped, which keeps the whole far below PagerDuty's 512 KB."""

@@ -13,13 +13,13 @@ from keelwatch.incidents.channels.base import (
     PAGES,
     TEST,
     UPDATED,
-    Digesting,
-    ForPeople,
     Memo,
     Notice,
     Pace,
     PermanentError,
     RetryableError,
+    WithDigests,
+    WithFacts,
 )
 from keelwatch.incidents.channels.calls import call
 from keelwatch.incidents.channels.fields import Credential, Interval, SecretUrl
@@ -65,7 +65,7 @@ def _user_id(text: str) -> str:
     return text.strip().upper()
 
 
-class _Slack(Digesting, ForPeople):
+class _Slack(WithDigests, WithFacts):
     # Slack takes about one post a second, and 50 edits a minute.
     pace: ClassVar[Pace] = Pace(interval=1.2, burst=1)
 
@@ -134,7 +134,9 @@ class SlackBot(_Slack):
             briefing, self.facts(briefing), None if thread else notice.news, has_buttons=has_buttons
         )
         if thread is None or not self._edit(http, now, card | thread):
-            posted = self._draw(http, now, "chat.postMessage", card | {"channel": self.channel})
+            posted = self._send_card(
+                http, now, "chat.postMessage", card | {"channel": self.channel}
+            )
             return {"channel": posted.channel, "ts": posted.ts}
 
         if notice.type != UPDATED:
@@ -150,21 +152,23 @@ class SlackBot(_Slack):
     def probe(self, http: httpx.Client, now: float) -> None:
         self._call(http, now, "auth.test", {})
 
-    def whisper(self, http: httpx.Client, now: float, channel: str, user: str, text: str) -> None:
+    def tell_user(self, http: httpx.Client, now: float, channel: str, user: str, text: str) -> None:
         """A message that only this user sees."""
         message = slack_blocks.line(text) | {"channel": channel, "user": user}
         self._call(http, now, "chat.postEphemeral", message)
 
     def _edit(self, http: httpx.Client, now: float, card: dict[str, Any]) -> bool:
         try:
-            self._draw(http, now, "chat.update", card)
+            self._send_card(http, now, "chat.update", card)
         except _RefusedError as refusal:
             if refusal.code in _MESSAGE_IS_GONE:
                 return False
             raise
         return True
 
-    def _draw(self, http: httpx.Client, now: float, method: str, card: dict[str, Any]) -> _Answer:
+    def _send_card(
+        self, http: httpx.Client, now: float, method: str, card: dict[str, Any]
+    ) -> _Answer:
         try:
             return self._call(http, now, method, card)
         except _RefusedError as refusal:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from keelwatch.incidents.channels.base import Briefing
-from keelwatch.incidents.evidence.words import standing
+from keelwatch.incidents.evidence.words import state_in_words
 from keelwatch.incidents.hooks import Button
 from keelwatch.incidents.views import IncidentView
 
@@ -48,7 +48,7 @@ def card(
         for text, url in briefing.links.items()
         if len(url) <= _LINK_LENGTH
     ]
-    state = f"{incident.severity.capitalize()} · {incident.rule} · {standing(incident)}"
+    state = f"{incident.severity.capitalize()} · {incident.rule} · {state_in_words(incident)}"
     said = [news] if news else []
     said += [f"{heading}: {text}" for heading, text in facts.items()]
     blocks = [

@@ -10,7 +10,7 @@ import standardwebhooks
 from pydantic import AfterValidator, SecretStr
 
 from keelwatch.api.times import rfc3339
-from keelwatch.incidents.channels.base import Digesting, Notice, PermanentError, RetryableError
+from keelwatch.incidents.channels.base import Notice, PermanentError, RetryableError, WithDigests
 from keelwatch.incidents.channels.calls import call
 from keelwatch.incidents.channels.fields import SecretUrl
 from keelwatch.rules.sections import AnyCase
@@ -55,7 +55,7 @@ def signed_headers(
     return headers
 
 
-class Webhook(Digesting):
+class Webhook(WithDigests):
     type: Annotated[Literal["webhook"], AnyCase]
     url: SecretUrl
     secret: SigningSecret | None = None

@@ -19,7 +19,7 @@ def facts(incident: IncidentView, evidence: Evidence, *, error_text: bool) -> di
         "Cause": incident.cause,
         "Affected": _affected(incident, evidence),
         "Keelwatch did": _done(incident, evidence),
-        "Lost": _lost(evidence),
+        "Lost": _lost(incident, evidence),
         "Last release": evidence.release_change and _change(incident, evidence.release_change),
         "Sets them apart": "; ".join(differences),
         "Runbook": incident.runbook,
@@ -27,7 +27,7 @@ def facts(incident: IncidentView, evidence: Evidence, *, error_text: bool) -> di
     return {heading: text for heading, text in said.items() if text}
 
 
-def standing(incident: IncidentView) -> str:
+def state_in_words(incident: IncidentView) -> str:
     """Such as "Acknowledged by ana, assigned to bo"."""
     actor = incident.resolved_by if incident.status == "resolved" else incident.acknowledged_by
     words = incident.status.capitalize() + (f" by {actor}" if actor else "")
@@ -71,17 +71,23 @@ def _done(incident: IncidentView, evidence: Evidence) -> str:
     return f"nothing yet: {asked} has reached no live run" if asked else "no automatic action"
 
 
-def _lost(evidence: Evidence) -> str:
+def _lost(incident: IncidentView, evidence: Evidence) -> str:
+    is_partial = evidence.runs < incident.run_count
     parts = [counted(evidence.tokens_lost, "token")] if evidence.tokens_lost else []
     if evidence.cost_lost_usd:
-        bound = "at least " if evidence.has_unpriced_calls else ""
+        bound = "at least " if evidence.has_unpriced_calls and not is_partial else ""
         parts.append(bound + format_value(evidence.cost_lost_usd, Kind.MONEY))
-    return " and ".join(parts) + " in runs that have not completed" if parts else ""
+    if not parts:
+        return ""
+    return (
+        f"{'at least ' if is_partial else ''}{' and '.join(parts)} in runs that have not completed"
+    )
 
 
 def _change(incident: IncidentView, change: ReleaseChange) -> str:
     gap = (incident.opened_at - change.at).total_seconds()
-    when = f"{format_duration(round(abs(gap)))} {'before' if gap >= 0 else 'after'} this began"
+    unit = 60 if abs(gap) > 120 else 1
+    when = f"{format_duration(round(abs(gap) / unit) * unit)} {'before' if gap >= 0 else 'after'} this began"
     versions = f"{change.previous} → {change.release}" if change.previous else change.release
     return f"{versions}, {when}" + (f" ({'; '.join(change.changes)})" if change.changes else "")
 
@@ -91,3 +97,6 @@ def _difference(found: Difference, error_text: bool) -> str:
     if found.kind == "error":
         trait = f'error "{found.value}"' if error_text else "one error text"
     return f"{trait} in {found.affected_share:.0%} of them and {found.other_share:.0%} of the rest"
+
+
+standing = state_in_words

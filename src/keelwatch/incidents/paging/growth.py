@@ -1,8 +1,11 @@
 """What an incident's new runs change: where it is routed, and whether it is now an outbreak."""
 
+from collections.abc import Iterable
+
 from keelwatch.incidents.evidence import affected
 from keelwatch.incidents.paging.routing import distinct_label_sets
 from keelwatch.incidents.paging.settings import PagingSections
+from keelwatch.incidents.paging.silencing import Scope
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import Incident
 
@@ -16,12 +19,16 @@ _MOST_LABELLED_RUNS = 5000
 _OVERLAP = 2.0
 
 
-def note_labels(tx: Transaction, settings: PagingSections, incident: Incident) -> None:
-    if settings.routed_labels:
+def note_labels(
+    tx: Transaction, settings: PagingSections, incident: Incident, scopes: Iterable[Scope]
+) -> None:
+    """Add the labels of the runs that have joined, as far as routes and silences ask for them."""
+    silenced = [scope.labels for scope in scopes if scope.labels]
+    if asked_for := [*settings.label_patterns, *silenced]:
         since = incident.weighed_at - _OVERLAP if incident.label_sets else 0.0
         keys = affected.affected_keys(tx, incident, _MOST_LABELLED_RUNS, since)
         labels = [*incident.label_sets, *(found.run.labels for found in affected.load(tx, keys))]
-        incident.label_sets = distinct_label_sets(settings, labels)
+        incident.label_sets = distinct_label_sets(labels, asked_for)
 
 
 def note_usual_share(tx: Transaction, incident: Incident) -> None:

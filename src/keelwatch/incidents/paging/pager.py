@@ -5,7 +5,8 @@ from math import inf
 
 from keelwatch.incidents.channels.base import REMINDER, UPDATED
 from keelwatch.incidents.outbox import Outbox, SettingsOf, recipients
-from keelwatch.incidents.paging import growth, muting, routing
+from keelwatch.incidents.paging import growth, routing, silencing
+from keelwatch.incidents.paging.inhibition import inhibited_until
 from keelwatch.incidents.paging.settings import PagingSections
 from keelwatch.incidents.timeline import record
 from keelwatch.store.database import Transaction
@@ -20,28 +21,34 @@ class Pager:
 
     def review(self, tx: Transaction, incident: Incident) -> None:
         """Safe to repeat. It leaves the time of the next review on the incident."""
-        deadlines: list[float] = []
-        if incident.status != "resolved" and not incident.held:
-            settings = self._settings_of(incident.project_id)
-            told = recipients(tx, incident)
-            if (muted_until := muting.muted_until(tx, settings, incident)) is not None:
-                deadlines.append(muted_until)
-            elif incident.status == "open":
-                deadlines += self._page(tx, settings, incident, told)
-            deadlines += self._digest(tx, settings, incident, told)
-        soonest = min(deadlines, default=inf)
+        is_over_or_held = incident.status == "resolved" or incident.held
+        soonest = inf if is_over_or_held else min(self._review(tx, incident), default=inf)
         incident.review_at = None if soonest == inf else soonest
+
+    def _review(self, tx: Transaction, incident: Incident) -> list[float]:
+        """Like the two methods below, it returns the times at which there will be more to do."""
+        settings = self._settings_of(incident.project_id)
+        told = recipients(tx, incident)
+        scopes = silencing.scopes_for(tx, incident)
+        if incident.paged_at is None or not incident.label_sets:
+            growth.note_labels(tx, settings, incident, scopes)
+        label_sets = silencing.unsilenced_label_sets(tx, incident, scopes)
+        deadlines = [s.starts_at if s.starts_at > tx.now else s.ends_at for s, _, _ in scopes]
+        if (until := inhibited_until(tx, settings, incident)) is not None:
+            deadlines.append(until)
+        elif label_sets and incident.status == "open":
+            deadlines += self._page(tx, settings, incident, label_sets, told)
+        return [*deadlines, *self._digest(tx, settings, incident, told)]
 
     def _page(
         self,
         tx: Transaction,
         settings: PagingSections,
         incident: Incident,
+        label_sets: list[routing.Labels],
         told: dict[str, Recipient],
     ) -> list[float]:
-        if incident.paged_at is None or not incident.label_sets:
-            growth.note_labels(tx, settings, incident)
-        owed = routing.plan(settings, incident, told, tx.now)
+        owed = routing.plan(settings, incident, label_sets, told, tx.now)
         if incident.paged_at is None:
             incident.paged_at = incident.weighed_at = tx.now
             incident.weighed_runs = incident.run_count

@@ -1,14 +1,19 @@
 """Which policies an incident falls under, and what they ask for at a given time. All pure."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from keelwatch.incidents.channels.base import ESCALATED, OPENED, REMINDER
 from keelwatch.incidents.paging.settings import PagingSections, Policy, Step
+from keelwatch.rules.rule import matches
 from keelwatch.rules.sections import is_at_least
 from keelwatch.rules.units import format_duration
 from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.outbox import Recipient
+
+Labels: TypeAlias = Mapping[str, str]
+LabelPatterns: TypeAlias = Mapping[str, Sequence[str]]
 
 
 @dataclass
@@ -19,43 +24,42 @@ class Plan:
     deadlines: list[float] = field(default_factory=list)
 
 
-def routes_taken(
-    settings: PagingSections, incident: Incident, labels: Mapping[str, str]
-) -> tuple[int, ...]:
-    taken = []
-    for number, route in enumerate(settings.routes):
-        if route.match.covers(incident, labels):
-            taken.append(number)
-            if not route.goes_on:
-                break
-    return tuple(taken)
+def labels_fit(labels: Labels, wanted: LabelPatterns) -> bool:
+    return all(matches(labels.get(name), patterns) for name, patterns in wanted.items())
 
 
 def distinct_label_sets(
-    settings: PagingSections, labels_of_runs: Iterable[Mapping[str, str]]
+    labels_of_runs: Iterable[Labels], asked_for: Sequence[LabelPatterns]
 ) -> list[dict[str, str]]:
-    """One for each combination of routes that their labels fit, so that the list stays short."""
+    """One for each combination of the patterns that they fit, so that the list stays short."""
+    names = sorted({name for wanted in asked_for for name in wanted})
+    distinct = dict.fromkeys(
+        tuple((name, labels[name]) for name in names if name in labels) for labels in labels_of_runs
+    )
     by_fit: dict[tuple[bool, ...], dict[str, str]] = {}
-    for labels in labels_of_runs:
-        fit = tuple(route.match.covers_labels(labels) for route in settings.routes)
-        if fit not in by_fit:
-            by_fit[fit] = {name: labels[name] for name in settings.routed_labels & labels.keys()}
+    for labels in map(dict, distinct):
+        by_fit.setdefault(tuple(labels_fit(labels, wanted) for wanted in asked_for), labels)
     return list(by_fit.values())
 
 
-def policies_for(settings: PagingSections, incident: Incident) -> dict[str, Policy]:
+def policies_for(
+    settings: PagingSections, incident: Incident, label_sets: Iterable[Labels]
+) -> dict[str, Policy]:
     """Each affected run is routed by its own labels, and the incident goes wherever any does."""
+    names = incident.rule, incident.service, incident.environment, incident.severity
+    routes = [(n, route) for n, route in enumerate(settings.routes, 1) if route.match.fits(*names)]
     policies = {}
-    for labels in incident.label_sets or [{}]:
-        taken = routes_taken(settings, incident, labels)
-        if not taken:
+    for labels in label_sets:
+        fitting = [(n, route) for n, route in routes if labels_fit(labels, route.match.labels)]
+        if not fitting:
             policies["every channel"] = _at_once(settings.channels)
-        for number in taken:
-            route = settings.routes[number]
+        for number, route in fitting:
             if route.escalation:
                 policies[route.escalation] = settings.escalations[route.escalation]
             else:
-                policies[f"route {number + 1}"] = _at_once(route.notify or ())
+                policies[f"route {number}"] = _at_once(route.notify or ())
+            if not route.goes_on:
+                break
     if incident.kind == "channel" and not any(audience(settings, incident, policies.values())):
         policies["the other channels"] = _at_once(settings.channels)
     return policies
@@ -71,7 +75,11 @@ def audience(
 
 
 def plan(
-    settings: PagingSections, incident: Incident, told: Mapping[str, Recipient], now: float
+    settings: PagingSections,
+    incident: Incident,
+    label_sets: Iterable[Labels],
+    told: Mapping[str, Recipient],
+    now: float,
 ) -> Plan:
     """The pages that an open incident is owed now, given who has been told what."""
     owed = Plan()
@@ -81,7 +89,7 @@ def plan(
             owed.pages[name] = ESCALATED, incident.page_reason
 
     reminders = []
-    for policy_name, policy in policies_for(settings, incident).items():
+    for policy_name, policy in policies_for(settings, incident, label_sets).items():
         for number, step in enumerate(policy.steps, start=1):
             label = f"{policy_name}, step {number}"
             is_new = label not in incident.steps_taken

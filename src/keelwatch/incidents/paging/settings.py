@@ -22,7 +22,6 @@ from keelwatch.rules.rulebook import Name, Rulebook
 from keelwatch.rules.sections import Duration, Listed, OneOrMore, Section, Severity, is_at_least
 from keelwatch.rules.spelling import suggest
 from keelwatch.rules.units import Kind, parse_quantity
-from keelwatch.store.tables.incidents import Incident
 
 
 def _defined_under(section: str) -> AfterValidator:
@@ -44,6 +43,7 @@ def _share(value: Any) -> float:
     return share
 
 
+_Share = Annotated[float, PlainValidator(_share), WithJsonSchema({"type": "string"})]
 _Channels = Annotated[tuple[Annotated[str, _defined_under("channels")], ...], Listed]
 _HoursName = Annotated[str, _defined_under("working_hours")]
 
@@ -82,21 +82,15 @@ class RouteMatch(Section):
     labels: dict[str, OneOrMore] = Field(default_factory=dict)
     """Of an affected run."""
 
-    def covers(self, incident: Incident, labels: Mapping[str, str]) -> bool:
-        asked = [
-            (incident.rule, self.rule),
-            (incident.service, self.service),
-            (incident.environment, self.environment),
-            (incident.severity, self.severity),
-        ]
+    def fits(self, rule: str, service: str, environment: str, severity: str) -> bool:
+        """Whether an incident with these names is meant, leaving its runs' labels aside."""
         return (
-            is_at_least(incident.severity, self.min_severity)
-            and all(matches(value, patterns) for value, patterns in asked if patterns)
-            and self.covers_labels(labels)
+            (not self.service or matches(service, self.service))
+            and (not self.rule or matches(rule, self.rule))
+            and (not self.environment or matches(environment, self.environment))
+            and (not self.severity or severity in self.severity)
+            and is_at_least(severity, self.min_severity)
         )
-
-    def covers_labels(self, labels: Mapping[str, str]) -> bool:
-        return all(matches(labels.get(name), patterns) for name, patterns in self.labels.items())
 
 
 class Route(Section):
@@ -131,12 +125,11 @@ class PagingSections(Rulebook):
     """The first that matches decides. An incident that none matches goes to every channel."""
     escalations: dict[Name, Policy] = Field(default_factory=dict)
     working_hours: dict[Name, Hours] = Field(default_factory=dict)
-    outbreak_share: Annotated[float, PlainValidator(_share), WithJsonSchema({"type": "string"})] = (
-        0.2
-    )
+    outbreak_share: _Share = 0.2
     """A known incident pages anew once it has spread to this share of its service's runs."""
     heartbeat: Annotated[Heartbeat, BeforeValidator(_allows_a_bare_url)] | None = None
 
     @cached_property
-    def routed_labels(self) -> frozenset[str]:
-        return frozenset(name for route in self.routes for name in route.match.labels)
+    def label_patterns(self) -> list[Mapping[str, tuple[str, ...]]]:
+        """Of the routes that go by labels."""
+        return [route.match.labels for route in self.routes if route.match.labels]

@@ -28,6 +28,15 @@ class Incident(Table, table=True):
         Index("ix_incidents_of_rule", "project_id", "rule", "service"),
         partial_index("ix_incidents_to_review", "review_at", where=text("review_at IS NOT NULL")),
         partial_index("ix_incidents_to_study", "study_at", where=text("study_at IS NOT NULL")),
+        partial_index(
+            "ix_incidents_inhibited", "inhibited_by", where=text("inhibited_by IS NOT NULL")
+        ),
+        # Every commit of events asks for these, however many other incidents are open.
+        partial_index(
+            "ix_incidents_of_windows",
+            *("project_id", "kind", "cleared_as"),
+            where=text("status <> 'resolved'"),
+        ),
         NEVER_REUSE_KEYS,
     )
 
@@ -72,7 +81,7 @@ class Incident(Table, table=True):
     # When this page went out. Escalation steps count from here.
     paged_at: float | None = moment(default=None)
     steps_taken: list[str] = Field(default=[], sa_type=JSON)
-    # The labels of one affected run for each way that its runs are routed.
+    # The labels of one affected run for each way that routes and silences treat its runs.
     label_sets: list[dict[str, str]] = Field(default=[], sa_type=JSON)
     silenced_by: int | None = Field(default=None, sa_type=BIG)
     inhibited_by: int | None = Field(default=None, sa_type=BIG)
@@ -82,7 +91,7 @@ class Incident(Table, table=True):
     # How many runs it had, and when, the last time that its growth was looked at.
     weighed_runs: int = 0
     weighed_at: float = moment(default=0.0)
-    # The last news that a digest would tell.
+    # When it last had news for a digest.
     changed_at: float = moment(default=0.0)
     # When to look again at who should hear of it, and when to gather its evidence.
     review_at: float | None = moment(default=None)
@@ -129,6 +138,7 @@ class Silence(Table, table=True):
     service: str | None
     environment: str | None
     subject: str | None
+    labels: dict[str, str] = Field(sa_type=JSON)
     author: str
     reason: str
     starts_at: float = moment()

@@ -27,10 +27,10 @@ class Callback(Table, table=True):
     received_at: float = moment()
 
 
-class Errand(Table, table=True):
+class RecurringCall(Table, table=True):
     """A recurring call to an outside service, and how it last went."""
 
-    __tablename__ = "errands"
+    __tablename__ = "recurring_calls"
 
     project_id: int = project_key(primary_key=True)
     name: str = Field(primary_key=True)

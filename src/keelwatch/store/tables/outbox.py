@@ -20,7 +20,9 @@ class Message(Table, table=True):
 
     __tablename__ = "outbox"
     __table_args__ = (
-        partial_index("ix_outbox_due", "project_id", "channel", "due_at", where=PENDING),
+        partial_index(
+            "ix_outbox_due", "project_id", "channel", "priority", "due_at", where=PENDING
+        ),
         Index("ix_outbox_newest", "project_id", "id"),
         NEVER_REUSE_KEYS,
     )
@@ -33,6 +35,8 @@ class Message(Table, table=True):
     type: str
     # Which of the incident's pages this channel is on.
     page: int
+    # Where a channel has a backlog, the lowest goes first.
+    priority: int
     data: dict[str, Any] = Field(sa_type=JSON)
     # Words for this one message, such as a note or why it pages again.
     text: str | None = None

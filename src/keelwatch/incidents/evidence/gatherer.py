@@ -12,7 +12,7 @@ from keelwatch.incidents.evidence import affected, contrast
 from keelwatch.incidents.hooks import Hooks
 from keelwatch.incidents.views import ActionTally, Evidence, ExampleRun
 from keelwatch.metrics.figures import COMPLETED
-from keelwatch.runs.state import NANOS_PER_DOLLAR
+from keelwatch.runs.state import NANOS_PER_DOLLAR, Run
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.directives import Directive
 from keelwatch.store.tables.incidents import EvidenceRow, Incident
@@ -24,7 +24,7 @@ _COMPARED_RUNS = 100
 _EXAMPLES = 3
 # Up to this size an incident's evidence is gathered afresh for each reader.
 _SMALL = 200
-_INCIDENTS_PER_TICK = 5
+_INCIDENTS_PER_TICK, _RUNS_PER_TICK = 20, 5000
 
 
 def pause_for(incident: Incident) -> float:
@@ -32,31 +32,34 @@ def pause_for(incident: Incident) -> float:
     return min(_LONGEST_PAUSE, max(SHORTEST_PAUSE, incident.run_count / 100))
 
 
-class Investigator:
+class Gatherer:
     def __init__(self, database: Database, links: Links, hooks: Hooks) -> None:
         self._database = database
         self._links = links
         self._hooks = hooks
 
     def current(self, tx: Transaction, incident: Incident) -> Evidence:
+        """A large incident's kept copy serves until the incident has doubled."""
         kept = _kept(tx, incident)
         is_costly = kept and kept.runs > max(_SMALL, min(incident.run_count, _MOST_RUNS) / 2)
         if kept and (is_costly or incident.study_at is None):
             return kept.model_copy(update=_responses(tx, incident, kept))
         return self._gather(tx, incident, kept)
 
-    def study(self, project_id: int) -> None:
+    def refresh(self, project_id: int) -> None:
         """Bring the kept copies up to date. A resolved incident's is then final."""
+        found, runs_read = [], 0
         with self._database.read() as tx:
             due = select(Incident).where(
                 Incident.project_id == project_id, col(Incident.study_at) <= tx.now
             )
-            found = []
             for seen in tx.exec(
                 due.order_by(col(Incident.study_at)).limit(_INCIDENTS_PER_TICK)
             ).all():
-                kept = _kept(tx, seen)
-                found.append((seen, kept, self._gather(tx, seen, kept)))
+                if runs_read < _RUNS_PER_TICK:
+                    kept = _kept(tx, seen)
+                    found.append((seen, kept, self._gather(tx, seen, kept)))
+                    runs_read += seen.run_count
         if found:
             with self._database.write() as tx:
                 for seen, kept, evidence in found:
@@ -69,8 +72,8 @@ class Investigator:
         statuses: Counter[str] = Counter()
         tokens = nanos = unpriced = 0
         for _, _, run in affected.load(tx, keys):
-            statuses[run.status] += 1
-            if run.outcome not in COMPLETED:
+            statuses[_status(run)] += 1
+            if run.outcome not in COMPLETED and run.status != "waiting":
                 tokens += run.input_tokens + run.output_tokens
                 nanos += run.cost_nanos
                 unpriced += run.unpriced_calls
@@ -98,13 +101,18 @@ class Investigator:
         run = example.run
         return ExampleRun(
             run_id=example.run_id,
-            status=run.status,
+            status=_status(run),
             release=run.release,
             steps=run.steps,
             tokens=run.input_tokens + run.output_tokens,
             cost_usd=run.cost_usd,
             url=self._links.run(example.run_id),
         )
+
+
+def _status(run: Run) -> str:
+    is_rejected = run.status == "completed" and run.outcome not in COMPLETED
+    return "rejected" if is_rejected else run.status
 
 
 def _kept(tx: Transaction, incident: Incident) -> Evidence | None:

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 from sqlmodel import select
 
-from keelwatch.incidents.channels.base import PermanentError, RetryableError
+from keelwatch.incidents.channels.base import SendError
 from keelwatch.store.database import Database, Transaction
-from keelwatch.store.tables.oncall import Errand
+from keelwatch.store.tables.oncall import RecurringCall
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT = "heartbeat"
 
 
-def errands(tx: Transaction, project_id: int) -> dict[str, Errand]:
-    found = tx.exec(select(Errand).where(Errand.project_id == project_id))
-    return {errand.name: errand for errand in found}
+def last_calls(tx: Transaction, project_id: int) -> dict[str, RecurringCall]:
+    found = tx.exec(select(RecurringCall).where(RecurringCall.project_id == project_id))
+    return {call.name: call for call in found}
 
 
 def run_when_due(
@@ -24,19 +24,19 @@ def run_when_due(
 ) -> None:
     """The attempt is written first, so nothing is called while the store cannot be written."""
     with database.read() as tx:
-        last = tx.get(Errand, (project_id, name))
+        last = tx.get(RecurringCall, (project_id, name))
     if last and tx.now < last.tried_at + every:
         return
     before = last.error if last else None
     with database.write() as tx:
-        tx.merge(Errand(project_id=project_id, name=name, tried_at=tx.now, error=before))
+        tx.merge(RecurringCall(project_id=project_id, name=name, tried_at=tx.now, error=before))
 
     error = None
     try:
         work()
-    except (RetryableError, PermanentError) as failure:
+    except SendError as failure:
         error = str(failure)
     if error != before:
         log.warning("%s: %s", name, error or "working again")
         with database.write() as tx:
-            tx.get_one(Errand, (project_id, name)).error = error
+            tx.get_one(RecurringCall, (project_id, name)).error = error
