@@ -9,6 +9,9 @@ import sys
 import traceback
 from contextlib import suppress
 from importlib import import_module
+from io import BufferedReader, FileIO
+from mmap import PAGESIZE
+from pathlib import Path
 
 import msgspec
 
@@ -18,9 +21,10 @@ from keelwatch.ingest.batch import Batch, Decoder, Preparation, prepare
 # The sizes of a message's two parts. A request has a pickled decoder and preparation, and a body.
 # A reply has a pickled error, or else a batch.
 HEADER = struct.Struct("!II")
+COMMAND = (sys.executable, "-P", "-m", "keelwatch.ingest.worker")
 
 # A body of nothing but empty objects takes a hundred times its size to decode.
-_MOST_MEMORY = 2**30
+_MOST_MEMORY, _MOST_MEMORY_AT_REST = 2**30, 2**28
 _SLOW_TO_IMPORT = ("genai_prices.data", "keelwatch.ingest.native", "keelwatch.ingest.otlp.decoders")
 
 # MessagePack crosses between processes several times faster than a pickle would.
@@ -42,12 +46,23 @@ def yield_to_the_server() -> None:
 
 
 def _serve() -> None:
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    # It must not read ahead, or starting afresh would lose the next request.
+    requests, replies = BufferedReader(FileIO(0), buffer_size=1), sys.stdout.buffer
     while len(header := requests.read(HEADER.size)) == HEADER.size:
         job, body = map(requests.read, HEADER.unpack(header))
         error, batch = _answer(job, body)
         replies.write(HEADER.pack(len(error), len(batch)) + error + batch)
         replies.flush()
+        if _is_bloated():
+            os.execv(sys.executable, COMMAND)
+
+
+def _is_bloated() -> bool:
+    """The allocator keeps much of what a huge body took, and the next body may need it."""
+    if sys.platform != "linux":
+        return False
+    resident_pages = int(Path("/proc/self/statm").read_bytes().split()[1])
+    return resident_pages * PAGESIZE > _MOST_MEMORY_AT_REST
 
 
 def _answer(job: bytes, body: bytes) -> tuple[bytes, bytes]:

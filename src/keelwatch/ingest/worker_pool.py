@@ -6,14 +6,13 @@ The standard pools pickle each body, and wake this process for every 64 KiB of i
 import asyncio
 import os
 import pickle
-import sys
 from asyncio.subprocess import PIPE, Process
 from collections import deque
 from contextlib import suppress
 from operator import attrgetter
 
 from keelwatch.ingest.batch import Batch, Decoder, Preparation
-from keelwatch.ingest.worker import HEADER, unpack_batch
+from keelwatch.ingest.worker import COMMAND, HEADER, unpack_batch
 from keelwatch.store.database import StoreUnavailableError
 
 _MOST_WORKERS = min(4, max(2, (os.cpu_count() or 1) - 1))
@@ -50,9 +49,8 @@ class WorkerPool:
             if len(workers) < _MOST_WORKERS and all(
                 w.backlog > _TOLERABLE_BACKLOG for w in workers
             ):
-                command = (sys.executable, "-P", "-m", "keelwatch.ingest.worker")
                 process = await asyncio.create_subprocess_exec(
-                    *command, stdin=PIPE, stdout=PIPE, limit=_READ_AHEAD
+                    *COMMAND, stdin=PIPE, stdout=PIPE, limit=_READ_AHEAD
                 )
                 workers.append(_Worker(process))
             return min(workers, key=attrgetter("backlog"))
