@@ -3,13 +3,14 @@
 import csv
 import io
 import re
+from datetime import UTC, datetime
 
 import pytest
 
 from keelwatch.dashboard import words
-from tests.support.board import page, parameters
-from tests.support.events import call, event, finished, timed_calls
-from tests.support.mixed_runs import mixed_runs
+from tests.support.board import act, page, parameters
+from tests.support.events import call, event, finished, loop, timed_calls
+from tests.support.mixed_runs import mixed_runs, release_runs
 
 SCOPES = ["since=24h", "since=7d&service=refund", "since=40h&until=10h&environment=staging"]
 
@@ -125,13 +126,39 @@ def test_an_export_holds_the_whole_list_and_not_one_page(busy):
     assert len(rows) > 50
 
 
-def test_every_table_with_an_export_link_exports(server):
-    server.send([*[call(release="1")] * 7, event("model_call", model="own"), finished()])
-    server.tick()
-    pages = [page(server, name) for name in ("", "incidents", "runs", "tools", "releases", "rules")]
-    urls = [a.props["href"] for shown in pages for a in shown.all("a") if a.text == "CSV"]
-    assert len(urls) == 8
-    assert all(exported(server, url) for url in urls)
+def test_every_table_exports(watch):
+    watch.send(
+        release_runs("v1", 30, 0.9, watch.now - 200) + release_runs("v2", 30, 0.9, watch.now)
+    )
+    watch.send([*loop(), event("model_call", model="own")])
+    watch.tick()
+    which = {"service": "refund", "release": "v2"}
+    watch.post("/v1/releases", which | {"components": {"commit": "d93a2be"}})
+    watch.post(
+        "/v1/evaluations", which | {"suite": "s", "scenarios": [{"name": "a", "status": "passed"}]}
+    )
+    assert act(watch, "silence", reason="deploy", duration="1h", service="other")["ok"]
+    release = "releases/compare?service=refund&candidate=v2"
+    lists = ("", "incidents", "runs", "tools", "releases", "rules", "settings")
+    for url in (*lists, "incidents/1", release):
+        shown = page(watch, url)
+        links = [a.props["href"] for a in shown.all("a") if a.text == "CSV"]
+        tables = [table for table in shown.all("table") if url or "Completion" in table.text]
+        assert len(links) == len(tables) > 0, url
+        assert all(exported(watch, link) for link in links)
+    completion = exported(watch, page(watch, release).named("Figures").link("CSV"))[0]
+    assert float(completion["candidate.value"]) == 0.9
+
+
+def test_an_export_is_refused_as_its_page_would_be(server):
+    operator = server.using(server.token("operator"))
+    for url, status in {"tokens.csv": 403, "runs.csv?since=soon": 422, "x.csv": 404}.items():
+        assert operator.http.get(f"/ui/export/{url}").status_code == status
+
+
+def test_an_export_goes_on_past_the_first_thousand(server):
+    server.send([finished(f"r{number}") for number in range(1001)])
+    assert len({row["run_id"] for row in exported(server, "/ui/export/runs.csv")}) == 1001
 
 
 def test_no_cell_of_an_export_is_a_formula(server):
@@ -160,3 +187,10 @@ def test_no_cell_of_an_export_is_a_formula(server):
 )
 def test_rounding_never_misleads(spell, value, text):
     assert spell(value) == text
+
+
+def test_what_happened_while_the_page_was_made_is_not_in_the_future():
+    assert [words.ago(datetime.fromtimestamp(at, UTC), 100) for at in (102, 130)] == [
+        "just now",
+        "in 30 s",
+    ]

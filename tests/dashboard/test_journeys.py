@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from keelwatch.history import search
 from tests.support.browser import Proxy
-from tests.support.events import THREE_RULES, call, event, finished, loop
+from tests.support.events import THREE_RULES, call, event, finished, loop, timed_calls
 from tests.support.mixed_runs import mixed_runs, release_runs
 from tests.support.receiver import SECRET
 
@@ -219,3 +220,17 @@ def test_a_lost_connection_shows_as_stale_and_an_ended_session_as_sign_in(server
     page.clock.run_for(24_000)
     expect(page).to_have_url(re.compile(r"/ui/sign-in\?next=%2Fui%2Fruns%2Fr"))
     watcher.problems.clear()  # The browser rightly logs the requests that failed.
+
+
+def test_a_rare_run_is_searched_for_to_the_end_and_opened_at_a_step(server, visitor, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_WORK", 3)
+    server.send(timed_calls(500, 5, "rare", labels={"ticket": "7"}, time=server.now - 60))
+    server.send([finished(f"other-{number}") for number in range(10)])
+    page = visitor(server.url).open("runs?label=ticket")
+
+    page.get_by_role("cell", name="Running").click()
+    expect(page.locator("h1")).to_have_text("rare")
+    page.get_by_label("Step", exact=True).first.fill("150")
+    page.keyboard.press("Enter")
+    expect(page.locator(".sought .step")).to_have_text("150")
+    expect(page.locator(".sought")).to_be_in_viewport()

@@ -125,7 +125,7 @@ def test_a_rule_that_cannot_fire_is_not_shown_as_merely_quiet(server):
     states = {
         row["Rule"].one("a").text: row["State"].text for row in shown.named("Rules in force").rows
     }
-    assert states["stuck_loop"] == "Quiet Blind in 1 service"
+    assert states["stuck_loop"] == "Quiet Cannot fire in 1 service"
     assert states["tool_timeout"] == "Quiet"
     assert "without their arguments and results" in shown.named("Coverage").text
 
@@ -218,3 +218,51 @@ def test_a_first_release_leads_to_its_runs(server):
     first = page(server, page(server, "releases?service=refund").link("v1"))
     assert "roll_back" not in first.actions
     assert [row["Run"].text for row in page(server, first.link("Its runs")).rows] == ["old"]
+
+
+def test_an_old_critical_incident_leads_the_queue_in_a_storm(server):
+    def declare(title, severity):
+        return server.post("/v1/incidents", {"title": title, "service": "s", "severity": severity})
+
+    server.send([finished()])
+    declare("The worst", "critical")
+    for number in range(100):
+        declare(f"Noise {number}", "warning")
+    server.post(f"/v1/incidents/{declare('Taken', 'critical')['id']}/acknowledge")
+    queue = page(server, "incidents")
+    for rows in (queue.rows, page(server).named("Open incidents").rows):
+        assert rows[0]["Incident"].one("a").text == "The worst"
+    rest = page(server, queue.link("Less urgent")).rows
+    assert [row["Incident"].one("a").text for row in rest] == ["Noise 0", "Taken"]
+
+
+def test_a_release_page_does_not_narrow_the_pages_after_it(server):
+    server.send([finished(release="v1")])
+    shown = page(
+        server, "releases/compare?service=refund&environment=default&candidate=v1&since=7d"
+    )
+    assert shown.named("Sections").link("Incidents") == "/ui/incidents?since=7d"
+
+
+def test_a_slow_tool_leads_to_the_runs_with_its_slow_calls(server):
+    server.send([*timed_calls(19, 100, "fast"), *timed_calls(1, 12_000, "slow")])
+    server.tick()
+    runs = page(server, page(server, "incidents/1").link("Slow calls")).rows
+    assert [row["Run"].text for row in runs] == ["slow"]
+
+
+def test_a_tool_is_found_by_its_name_or_its_server(server):
+    server.send([call(tool="Lookup_Order"), call(tool="pay", server="orders"), call(tool="mail")])
+    found = page(server, "tools?q=ORDER").named("Tools").rows
+    assert {row["Tool"].one("a").text for row in found} == {"Lookup_Order", "pay"}
+
+
+def test_choosing_a_rule_leaves_only_it_and_its_firings(server):
+    server.send([*loop(), score(0.1, "other")])
+    shown = page(server, page(server, "rules").named("Rules in force").link("stuck_loop"))
+    assert [row["Rule"].text.split()[0] for row in shown.rows] == ["stuck_loop"] * 2
+
+
+def test_the_list_of_runs_says_why_one_failed(server):
+    server.send([finished(status="failed", reason="step_limit")])
+    assert page(server, "runs").rows[0]["Trouble"].text == "step_limit"

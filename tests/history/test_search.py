@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from keelwatch.history import search
-from tests.support.events import call, event, finished, loop
+from tests.support.commands import at, keelwatch
+from tests.support.events import call, event, finished, loop, timed_calls
 
 
 def ids(server, **filters):
@@ -34,6 +37,7 @@ def test_each_filter_finds_its_runs(watch):
         ({"tool": "pay", "call_failed": True}, ["ab"]),
         ({"call_ms": 900}, ["b"]),
         ({"model": "own", "call_failed": True}, ["b"]),
+        ({"model": "other"}, []),
         ({"status": "ended"}, ["ab", "b", "child"]),
         ({"status": "ended", "counted": True}, ["ab", "b"]),
     ]
@@ -42,7 +46,7 @@ def test_each_filter_finds_its_runs(watch):
 
 @pytest.mark.storage
 def test_a_search_that_stops_early_goes_on_from_its_cursor(watch, monkeypatch):
-    for limit in ("_SIFTED_AT_ONCE", "_MOST_SIFTED", "_MOST_PASSED"):
+    for limit in ("_SIFTED_AT_ONCE", "_MOST_WORK", "_MOST_PASSED"):
         monkeypatch.setattr(search, limit, 4)
     rare = {"agent": "rare", "labels": {"rare": "yes"}}
     watch.send(
@@ -55,3 +59,26 @@ def test_a_search_that_stops_early_goes_on_from_its_cursor(watch, monkeypatch):
         first = watch.get("/v1/runs", **filters)
         assert (first["items"], bool(first["next"])) == ([], True)
         assert ids(watch, limit=2, **filters) == ["r06", "r13", "r20", "r27"]
+
+
+def test_reading_a_long_run_counts_as_work(watch, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_WORK", 50)
+    watch.send([call("slow", duration_ms=900, time=watch.now - 9), *timed_calls(300, 1, "long")])
+    first = watch.get("/v1/runs", call_ms=900)
+    assert (first["items"], bool(first["next"])) == ([], True)
+    assert ids(watch, call_ms=900) == ["slow"]
+
+
+def test_a_call_is_of_a_tool_or_of_a_model(watch):
+    reply = watch.http.get("/v1/runs?tool=pay&model=own")
+    assert (reply.status_code, "not both" in reply.text) == (422, True)
+
+
+@pytest.mark.parametrize("run_id", ["..", "a/events", "a b?#%2F"])
+def test_the_commands_take_any_run_id(watch, run_id):
+    watch.send([call(run_id, tool="pay"), call("other")])
+    for words in (["show", run_id], ["events", run_id], ["list", "--tool", "pay"]):
+        printed = json.loads(keelwatch("runs", *words, "--json", **at(watch)).stdout)
+        assert [item["run_id"] for item in (printed if words[0] != "show" else [printed])] == [
+            run_id
+        ]

@@ -106,3 +106,15 @@ def test_a_total_is_given_over_the_window_of_its_rule(start):
     server.send([call(args=n, time=server.now - 60 * n) for n in range(4)])
     server.tick()
     assert [p["value"] for p in server.get("/v1/incidents/1/signal")["points"][-4:]] == [1, 2, 3, 4]
+
+
+def test_a_long_run_opens_at_the_step_asked_for(watch):
+    watch.send(timed_calls(9, 1))
+    opened = {step: spans(watch, "step", limit=2, step=step) for step in (0, 5, 99)}
+    assert opened == {0: [(1,), (2,)], 5: [(4,), (5,)], 99: [(8,), (9,)]}
+
+
+def test_the_breach_stays_in_the_signal_of_a_run_that_went_on(watch):
+    watch.send([*loop(), *timed_calls(300, 1)])
+    points = watch.get("/v1/incidents/1/signal")["points"]
+    assert [point["x"] for point in points if point["breaches"]] == [7]

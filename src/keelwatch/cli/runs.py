@@ -69,6 +69,8 @@ def list_runs(
         int | None, typer.Option(help="Only runs that this incident affects.")
     ] = None,
     rule: Annotated[str | None, typer.Option(help="Only runs for which this rule fired.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent.")] = None,
+    tool: Annotated[str | None, typer.Option(help="Only runs that called this tool.")] = None,
     release: Annotated[str | None, typer.Option(help="Only this release.")] = None,
     label: Annotated[str | None, typer.Option(help="Only runs with this NAME=VALUE.")] = None,
     session: Annotated[str | None, typer.Option(help="Only this conversation's turns.")] = None,
@@ -82,8 +84,8 @@ def list_runs(
 ) -> None:
     """List runs, the latest first."""
     filters = {"status": status, "incident": incident, "rule": rule, "release": release}
-    filters |= {"label": label, "session_id": session, "service": service}
-    filters |= {"environment": environment, "since": since, "until": until}
+    filters |= {"label": label, "session_id": session, "agent": agent, "tool": tool}
+    filters |= {"service": service, "environment": environment, "since": since, "until": until}
     show_list("/v1/runs", _COLUMNS, "runs", limit, as_json, output, **filters)
 
 
@@ -127,4 +129,5 @@ def events(
 
 
 def run_path(run_id: str) -> str:
-    return f"/v1/runs/{quote(run_id, safe='')}"
+    # A dot is escaped too, or a run named ".." would be read as a part of the path.
+    return f"/v1/runs/{quote(run_id, safe='').replace('.', '%2E')}"

@@ -79,9 +79,9 @@ def create_application(backend: Backend) -> flask.Flask:
 
     @server.get("/export/<name>.csv")
     def download(name: str) -> flask.Response:
-        text = export.as_csv(visit(f"?{flask.request.query_string.decode('latin-1')}"), name)
+        pieces = export.as_csv(visit(f"?{flask.request.query_string.decode('latin-1')}"), name)
         disposition = {"Content-Disposition": f"attachment; filename=keelwatch-{name}.csv"}
-        return flask.Response(text.encode("utf-8-sig"), mimetype="text/csv", headers=disposition)
+        return flask.Response(pieces, mimetype="text/csv", headers=disposition)
 
     @server.get(f"/_scripts/{plotly_path}")
     def plotly_script() -> flask.Response:

@@ -38,6 +38,15 @@ def axis_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
+def in_the_middle(first: datetime, step_seconds: int) -> dict[str, Any]:
+    """A figure is drawn halfway through its step, or a drop would seem to precede its cause."""
+    return {
+        "xperiod": step_seconds * 1000,
+        "xperiod0": axis_time(first),
+        "xperiodalignment": "middle",
+    }
+
+
 def line(
     name: str, x: Sequence[Any], y: Sequence[float | None], number: int = 0, **more: Any
 ) -> Trace:
@@ -75,7 +84,7 @@ def chart(
     markers: Iterable[Marker] = (),
     threshold: tuple[float, str] | None = None,
     period: tuple[datetime, datetime] | None = None,
-    key: list[Element] | None = None,
+    legend: list[Element] | None = None,
     y_axis: dict[str, Any] | None = None,
     sets_period: bool = False,
 ) -> Element:
@@ -109,7 +118,7 @@ def chart(
         | _UNITS[unit]
         | ({"dtick": 1} if unit == "count" and _tallest(traces) < _FEW else {})
         | (y_axis or {}),
-        "shapes": [_rule(marker) for marker in marked if marker.kind == "release"],
+        "shapes": [_vertical_line(marker) for marker in marked if marker.kind == "release"],
         "annotations": [_flag(marker) for marker in marked],
     }
     if threshold:
@@ -118,7 +127,7 @@ def chart(
     return h(
         ".chart",
         h("Chart", figure=figure, label=label, setsPeriod=sets_period),
-        h("ul.key", key or _key(traces, marked)),
+        h("ul.key", legend or _legend(traces, marked)),
     )
 
 
@@ -149,7 +158,7 @@ def _plain(text: str) -> str:
     return escape(text, quote=False)
 
 
-def _rule(marker: Marker) -> dict[str, Any]:
+def _vertical_line(marker: Marker) -> dict[str, Any]:
     at = axis_time(marker.at)
     style = {"color": "var(--muted)", "width": 1, "dash": "dot"}
     return {"type": "line", "x0": at, "x1": at, "yref": "paper", "y0": 0, "y1": 1, "line": style}
@@ -184,7 +193,7 @@ def _add_threshold(layout: dict[str, Any], value: float, label: str) -> None:
     )
 
 
-def _key(traces: list[Trace], markers: list[Marker]) -> list[Element]:
+def _legend(traces: list[Trace], markers: list[Marker]) -> list[Element]:
     """Plotly's own legend takes room from the plot as it wraps."""
     entries = []
     for trace in traces if len(traces) > 1 else ():

@@ -6,9 +6,9 @@ from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import Visit
 
 
-def filter_form(visit: Visit, *fields: Node) -> Element:
-    """Its fields become parameters of this page's URL. A choice applies at once."""
-    return h("form.filters", *fields, action=visit.here(), role="search")
+def filter_form(visit: Visit, *fields: Node, **params: object) -> Element:
+    """Its fields, and `params`, go into this page's URL. A choice applies at once."""
+    return h("form.filters", *fields, action=visit.here(**params), role="search")
 
 
 def action_form(action: str, *fields: Node, confirm: str | None = None, **given: object) -> Element:

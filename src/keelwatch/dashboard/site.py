@@ -84,5 +84,7 @@ def _refresh(visit: Visit) -> int:
 def _refusal(visit: Visit, error: RequestError) -> Screen:
     title = "Not found" if isinstance(error, NotFoundError) else "This cannot be shown"
     section = visit.section if visit.section in _PAGES else ""
-    way_out = link("Start again", f"{visit.backend.links.prefix}/ui/{section}")
+    way_out = link(
+        f"Back to {section or 'the overview'}", f"{visit.backend.links.prefix}/ui/{section}"
+    )
     return Screen(title, h("section.card", empty(capitalised(str(error)), way_out)))

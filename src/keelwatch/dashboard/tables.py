@@ -19,9 +19,8 @@ from keelwatch.dashboard.widgets import (
 )
 from keelwatch.history.views import RunView
 from keelwatch.incidents.views import IncidentView
-from keelwatch.rules.sections import SEVERITIES
 
-_SHOWN_OF_AN_ID = 40
+_SHOWN_OF_AN_ID, _SHOWN_OF_A_REASON = 40, 24
 
 
 def run_state(run: RunView) -> tuple[str, str]:
@@ -47,9 +46,12 @@ def run_table(
     def trouble(run: RunView) -> Node:
         rules = dict.fromkeys((fired["rule"], "shadow" in fired) for fired in run.fired)
         errors = run.tool_errors + run.model_errors
+        is_new = run.reason and run.status != "completed" and (run.reason, False) not in rules
+        reason = words.shortened(run.reason or "", _SHOWN_OF_A_REASON) if is_new else None
         return h(
             ".badges",
             (badge("shadow" if shadow else "firing", rule) for rule, shadow in rules),
+            badge("reason", reason) if reason else None,
             badge("errors", words.plural(errors, "error")) if errors else None,
         )
 
@@ -93,22 +95,14 @@ def incident_table(
         who = incident.assignee or incident.resolved_by or incident.acknowledged_by
         return stack(status(incident.status), None if brief else who)
 
-    more: list[Column[IncidentView]] = [
-        Column("Runs", lambda i: words.count(i.run_count), "num.extra"),
-        Column("Opened", lambda i: ago(visit, i.opened_at), "num"),
-        Column("", acknowledge, "extra"),
-    ]
+    opened: Column[IncidentView] = Column("Opened", lambda i: ago(visit, i.opened_at), "num")
+    runs: Column[IncidentView] = Column("Runs", lambda i: words.count(i.run_count), "num.extra")
     return table(
         incidents,
         Column("Severity", lambda i: badge(i.severity)),
         Column("Incident", name, "wide"),
         Column("Status", state, "extra"),
-        *(more[1:2] if brief else more),
+        *([opened] if brief else [runs, opened, Column("", acknowledge, "extra")]),
         key=lambda incident: incident.id,
         otherwise=otherwise,
     )
-
-
-def by_urgency(incidents: Sequence[IncidentView]) -> list[IncidentView]:
-    """Those that nobody has taken come first, the most severe at the top."""
-    return sorted(incidents, key=lambda i: (i.status != "open", -SEVERITIES.index(i.severity)))

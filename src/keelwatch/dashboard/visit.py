@@ -18,8 +18,9 @@ Model = TypeVar("Model", bound=BaseModel)
 
 DEFAULT_RANGE = "24h"
 # These follow the reader from page to page.
-SCOPE = ("service", "environment", "since", "until")
-ALL_CONTROLS = ("service", "environment", "period")
+PLACE, _PERIOD = ("service", "environment"), ("since", "until")
+ALL_CONTROLS = (*PLACE, "period")
+_RELEASE_PAGE = "releases/compare"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Visit:
     @property
     def place(self) -> dict[str, Any]:
         """The filters without the period, for what is true now."""
-        return {"service": self.filters.service, "environment": self.filters.environment}
+        return self.filters.model_dump(include=set(PLACE))
 
     @cached_property
     def scopes(self) -> Scopes:
@@ -79,7 +80,9 @@ class Visit:
 
     def url(self, path: str, /, **params: object) -> str:
         """Another page, in the same scope. A parameter that is None is dropped."""
-        scope = {name: self.params[name] for name in SCOPE if name in self.params}
+        # On a release's page, service and environment name the release and filter nothing.
+        names = _PERIOD if self.path == _RELEASE_PAGE else (*PLACE, *_PERIOD)
+        scope = {name: self.params[name] for name in names if name in self.params}
         return self._url(path, {**scope, **params})
 
     def here(self, **params: object) -> str:
@@ -95,9 +98,7 @@ class Visit:
         return self.url(f"incidents/{incident_id}")
 
     def release_url(self, service: str, environment: str | None, release: str) -> str:
-        return self.url(
-            "releases/compare", service=service, environment=environment, candidate=release
-        )
+        return self.url(_RELEASE_PAGE, service=service, environment=environment, candidate=release)
 
     def export_url(self, table: str, **params: object) -> str:
         return self._url(f"export/{table}.csv", {**self.params, "cursor": None, **params})

@@ -48,11 +48,11 @@ def status(state: str, text: str | None = None) -> Element:
 
 
 def ago(visit: Visit, moment: datetime) -> Element:
-    return h("time", words.ago(moment, visit.now), title=f"{moment:%Y-%m-%d %H:%M:%S} UTC")
+    return h("time", words.ago(moment, visit.now), title=words.exact(moment))
 
 
 def clock(visit: Visit, moment: datetime) -> Element:
-    return h("time", words.clock(moment, visit.now), title=f"{moment:%Y-%m-%d %H:%M:%S} UTC")
+    return h("time", words.clock(moment, visit.now), title=words.exact(moment))
 
 
 def stack(first: Node, *second: Node) -> Element:
@@ -131,15 +131,18 @@ def table(
     return h(".scroll", h("table", h("thead", h("tr", headings)), h("tbody", body)))
 
 
-def pager(visit: Visit, cursor: str | None, older: str = "Older") -> Node:
+def pager(
+    visit: Visit, cursor: str | None, onward: str = "Older", *, follows: bool = False
+) -> Node:
+    """With `follows`, the browser goes on to the next page by itself."""
     is_first = "cursor" not in visit.params
     if is_first and not cursor:
         return None
-    return h(
-        "footer.pager",
-        None if is_first else h("a.button", "Newest", href=visit.here(), data_top=""),
-        h("a.button", older, href=visit.here(cursor=cursor), data_top="") if cursor else None,
+    back = h("a.button", "First page", href=visit.here(), data_top="")
+    on = h(
+        "a.button", onward, href=visit.here(cursor=cursor), data_top="", data_follow=follows or None
     )
+    return h("footer.pager", None if is_first else back, on if cursor else None)
 
 
 def chips(visit: Visit, labels: Mapping[str, str]) -> Node:

@@ -74,13 +74,18 @@ def ago(moment: datetime, now: float) -> str:
         if abs(seconds) >= size:
             amount = f"{abs(seconds) // size:.0f} {unit}"
             return f"{amount} ago" if seconds > 0 else f"in {amount}"
-    return "just now" if seconds > -1 else f"in {-seconds:.0f} s"
+    # What happens while a page is being put together is a little ahead of the page's `now`.
+    return "just now" if seconds > -10 else f"in {-seconds:.0f} s"
 
 
 def clock(moment: datetime, now: float) -> str:
     """The date is left out on the same day."""
     today = datetime.fromtimestamp(now, UTC).date()
     return f"{moment:%H:%M:%S}" if moment.date() == today else day_and_time(moment, now)
+
+
+def exact(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def day_and_time(moment: datetime, now: float) -> str:

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from keelwatch.access.callers import Reader
 from keelwatch.api.queries import Page, RowId
-from keelwatch.history.runs import EventQuery, History
+from keelwatch.history.events import EventQuery
+from keelwatch.history.runs import History
 from keelwatch.history.search import RunQuery
 from keelwatch.history.signals import SignalHistory
 from keelwatch.history.views import RunDetail, RunView
@@ -30,7 +31,8 @@ def router(history: History, rulebook_of: Callable[[int], Rulebook]) -> APIRoute
         request: Request, caller: Reader, run_id: str, wanted: Annotated[EventQuery, Query()]
     ) -> Response:
         """The run's events in time order, in the form that `POST /v1/events` takes."""
-        if not request.scope["raw_path"].endswith(b"/events"):  # That slash was escaped.
+        # With that slash escaped, this asks for a run whose id ends in "/events".
+        if not request.scope["raw_path"].endswith(b"/events"):
             run = history.get(caller.project_id, f"{run_id}/events")
             return Response(run.model_dump_json(), media_type="application/json")
         page = history.events(caller.project_id, run_id, wanted)

@@ -1,35 +1,34 @@
 """Which runs a query asks for."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from sqlalchemy import func, or_, tuple_, union
 from sqlmodel import col, select
 
 from keelwatch.api.queries import Filters, Paging, cursor_at
+from keelwatch.history.events import stored_events
 from keelwatch.metrics import buckets
 from keelwatch.metrics.contribution import decode_contribution
 from keelwatch.metrics.reader import Scope
-from keelwatch.runs.events import ModelCall, ToolCall
+from keelwatch.runs.events import Event, ModelCall, ToolCall
 from keelwatch.runs.fold import MAX_TOOLS
-from keelwatch.runs.state import Origin, Outcome, Run, Status
-from keelwatch.store import bulk, event_format
+from keelwatch.runs.state import Origin, Outcome, Status
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import decode_state
 from keelwatch.store.tables.incidents import IncidentRun
-from keelwatch.store.tables.runs import EventRow, FiringRow, RunRow
+from keelwatch.store.tables.runs import FiringRow, RunRow
 
-# Some filters have no index. One page looks through this many runs for them, then gives a cursor.
-_MOST_SIFTED = 3000
-_MOST_SIFTED_BY_CALLS = 1000
-_SIFTED_AT_ONCE = 200
-_MOST_ID_MATCHES = 5000
+# Filters on labels, trouble and calls are checked run by run. A page ends with a cursor once it
+# has done this much work: a run counts 1, and reading its events more, by their number.
+_MOST_WORK = 10_000
+_WORK_OF_A_READ, _EVENTS_PER_WORK = 10, 5
+_SIFTED_AT_ONCE = 500
 _MOST_PASSED = 30_000
+_MOST_ID_MATCHES = 5000
 _ORDER = (col(RunRow.started_at), col(RunRow.key))
 _NAMING_FILTERS = ("q", "session_id", "parent_run_id", "incident", "rule")
-_UNINDEXED = ("agent", "origin")
 _EQUAL_TO = (
     *("service", "environment", "agent", "release"),
     *("session_id", "parent_run_id", "outcome", "origin"),
@@ -64,10 +63,15 @@ class RunQuery(Filters, Paging):
     call_ms: float | None = Field(
         default=None, ge=0, allow_inf_nan=False, description="Only calls this slow count."
     )
-
     quick: bool = Field(
-        default=False, description="Stop after 30,000 runs, with a cursor to go on."
+        default=False, description="With `agent` or `origin`: give a cursor after 30,000 runs."
     )
+
+    @model_validator(mode="after")
+    def _one_kind_of_call(self) -> Self:
+        if self.tool and self.model:
+            raise ValueError("give a tool or a model, not both")
+        return self
 
     @property
     def names_its_runs(self) -> bool:
@@ -82,25 +86,14 @@ def find_runs(
     tx: Transaction, project_id: int, wanted: RunQuery
 ) -> tuple[Sequence[RunRow], str | None]:
     """A page of runs, the latest start first, and the cursor of the next page."""
-    query, position = _indexed(project_id, wanted, tx.now), wanted.position()
-    if not (wanted.having or wanted.label or wanted.is_about_calls):
-        horizon = _horizon(tx, project_id, wanted)
-        if horizon:
-            query = query.where(tuple_(*_ORDER) >= horizon)
-        page, cursor = wanted.cut(
-            tx.exec(_from(query, position, wanted).limit(wanted.limit + 1)).all(), _sort_key
-        )
-        return page, cursor or (horizon and cursor_at(horizon))
-
-    found: list[RunRow] = []
-    most = _MOST_SIFTED_BY_CALLS if wanted.is_about_calls else _MOST_SIFTED
-    for _ in range(most // _SIFTED_AT_ONCE):
-        rows = list(tx.exec(_from(query, position, wanted).limit(_SIFTED_AT_ONCE)))
-        found += _sift(tx, rows, wanted)
-        if len(found) > wanted.limit or len(rows) < _SIFTED_AT_ONCE:
-            return wanted.cut(found, _sort_key)
-        position = _sort_key(rows[-1])
-    return found, position and cursor_at(position)
+    query = _indexed(project_id, wanted, tx.now)
+    if wanted.having or wanted.label or wanted.is_about_calls:
+        return _sift(tx, query, wanted)
+    if horizon := _horizon(tx, project_id, wanted):
+        query = query.where(tuple_(*_ORDER) >= horizon)
+    rows = tx.exec(_from(query, wanted.position(), wanted).limit(wanted.limit + 1)).all()
+    page, cursor = wanted.cut(rows, _sort_key)
+    return page, cursor or (horizon and cursor_at(horizon))
 
 
 def _sort_key(row: RunRow) -> tuple[float, int]:
@@ -109,19 +102,12 @@ def _sort_key(row: RunRow) -> tuple[float, int]:
 
 def _horizon(tx: Transaction, project_id: int, wanted: RunQuery) -> tuple[float, int] | None:
     """Where a quick search stops, if its filters have no index to skip runs by."""
-    if (
-        not wanted.quick
-        or wanted.names_its_runs
-        or not any(getattr(wanted, name) for name in _UNINDEXED)
-    ):
+    if not wanted.quick or wanted.names_its_runs or not (wanted.agent or wanted.origin):
         return None
     in_period = RunQuery(since=wanted.since, until=wanted.until)
     keys = _indexed(project_id, in_period, tx.now).with_only_columns(*_ORDER)
-    found = (
-        tx.connection()
-        .execute(_from(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1))
-        .first()
-    )
+    passed = _from(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1)
+    found = tx.connection().execute(passed).first()
     return (found[0], found[1]) if found else None
 
 
@@ -177,37 +163,44 @@ def _named(project_id: int, text: str) -> Any:
     return union(by_id.subquery().select(), keys.where(RunRow.session_id == text))
 
 
-def _sift(tx: Transaction, rows: list[RunRow], wanted: RunQuery) -> list[RunRow]:
-    if wanted.having:
-        rows = [row for row in rows if decode_contribution(row.counted).cell[wanted.having]]
+def _sift(tx: Transaction, query: Any, wanted: RunQuery) -> tuple[Sequence[RunRow], str | None]:
+    found: list[RunRow] = []
+    work, position = 0, wanted.position()
+    while rows := tx.exec(_from(query, position, wanted).limit(_SIFTED_AT_ONCE)).all():
+        for row in rows:
+            if work >= _MOST_WORK:
+                return found, position and cursor_at(position)
+            work, position = work + 1, _sort_key(row)
+            if not _may_match(row, wanted):
+                continue
+            if wanted.is_about_calls:
+                events = stored_events(tx, row.key)
+                work += _WORK_OF_A_READ + len(events) // _EVENTS_PER_WORK
+                if not any(_is_the_call(event, wanted) for _, event in events):
+                    continue
+            found.append(row)
+            if len(found) > wanted.limit:
+                return wanted.cut(found, _sort_key)
+    return found, None
+
+
+def _may_match(row: RunRow, wanted: RunQuery) -> bool:
+    """All that can be told without reading the run's events."""
+    if wanted.having and not decode_contribution(row.counted).cell[wanted.having]:
+        return False
+    run = decode_state(row.state)
     if wanted.label:
         name, has_value, value = wanted.label.partition("=")
-        told = ((row, decode_state(row.state).labels.get(name)) for row in rows)
-        rows = [row for row, was in told if (was == value if has_value else was is not None)]
-    if wanted.is_about_calls:
-        rows = [row for row in rows if _may_have_the_call(decode_state(row.state), wanted)]
-    if wanted.is_about_calls and rows:
-        bodies = defaultdict(list)
-        events = select(EventRow.run_key, EventRow.body)
-        for key, body in bulk.fetch(
-            tx, events.where(col(EventRow.run_key).in_([row.key for row in rows]))
-        ):
-            bodies[key].append(body)
-        rows = [row for row in rows if any(_is_the_call(b, wanted) for b in bodies[row.key])]
-    return rows
-
-
-def _may_have_the_call(run: Run, wanted: RunQuery) -> bool:
-    """What a run's state can tell, which saves reading its events."""
-    if wanted.call_failed and not (run.model_errors if wanted.model else run.tool_errors):
+        if name not in run.labels or (has_value and run.labels[name] != value):
+            return False
+    if wanted.model:
+        return bool(run.model_errors if wanted.call_failed else run.model_calls)
+    if wanted.call_failed and not run.tool_errors:
         return False
     return not wanted.tool or wanted.tool in run.calls or len(run.calls) >= MAX_TOOLS
 
 
-def _is_the_call(body: bytes, wanted: RunQuery) -> bool:
-    if (wanted.model or wanted.tool or "").encode() not in body:
-        return False
-    call = event_format.unpack("", 0.0, body)
+def _is_the_call(call: Event, wanted: RunQuery) -> bool:
     if isinstance(call, ToolCall):
         is_named = not wanted.model and call.tool == (wanted.tool or call.tool)
     elif isinstance(call, ModelCall):

@@ -8,7 +8,7 @@ from sqlmodel import col, select
 
 from keelwatch.api.queries import Filters
 from keelwatch.api.times import rfc3339
-from keelwatch.history.waterfall import stored_events
+from keelwatch.history.events import stored_events
 from keelwatch.metrics.period import Period
 from keelwatch.metrics.reader import Scope
 from keelwatch.metrics.windows import MEASURES
@@ -32,10 +32,16 @@ from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import FiringRow, RunRow
 
 _COMPLETION = Signal("task_completion_rate")
-_MOST_STEPS = 200
+_MOST_STEPS, _STEPS_AFTER = 200, 50
 _BEFORE, _AFTER = 45 * 60, 10 * 60
 # A rule on runs is slower to fire than one on calls, so it takes a longer look to see why it did.
 _BEFORE_RUNS = 3 * 3600
+_LATEST_FIRING = (
+    select(RunRow, FiringRow.step)
+    .where(RunRow.key == FiringRow.run_key)
+    .order_by(col(FiringRow.id).desc())
+    .limit(1)
+)
 
 
 class SignalPoint(BaseModel):
@@ -45,7 +51,7 @@ class SignalPoint(BaseModel):
 
 
 class SignalHistory(BaseModel):
-    """The condition's first signal that can be drawn. Failing that, task completion."""
+    """The condition's first signal, or task completion where that cannot be drawn."""
 
     signal: str
     meaning: str
@@ -58,13 +64,16 @@ class SignalHistory(BaseModel):
 
 
 def signal_history(tx: Transaction, incident: Incident, rulebook: Rulebook) -> SignalHistory:
-    signal, comparison, threshold = next(_drawable(incident.condition), (_COMPLETION, None, None))
+    signal, comparison, threshold = _drawable(incident.condition) or (_COMPLETION, None, None)
     run_id = step = None
     values: dict[int, float | None] = {}
     if signal.name in WINDOW_SIGNALS:
         step, values = _over_time(tx, incident, signal, rulebook)
-    elif run := _latest_run(tx, incident):
-        run_id, values = run.run_id, _over_steps(tx, run, signal, comparison, rulebook)
+    elif latest := tx.exec(_LATEST_FIRING.where(FiringRow.incident_id == incident.id)).first():
+        run, fired_at_step = latest
+        run_id = run.run_id
+        last_step = (fired_at_step or 0) + _STEPS_AFTER
+        values = _over_steps(tx, run, last_step, signal, comparison, rulebook)
 
     def breaches(value: float | None) -> bool:
         return value is not None and bool(comparison and COMPARISONS[comparison](value, threshold))
@@ -85,16 +94,17 @@ def signal_history(tx: Transaction, incident: Incident, rulebook: Rulebook) -> S
     )
 
 
-def _drawable(text: str) -> Iterator[tuple[Signal, str | None, float | None]]:
+def _drawable(text: str) -> tuple[Signal, str | None, float | None] | None:
     try:
         condition = Condition.parse(text)
     except InvalidConditionError:
-        return  # The incident was not opened by a rule.
-    first, is_of_run = condition.signals[0], condition.is_about_a_run
-    limits = [limit for limit in _thresholds(condition.root) if limit[0] == first]
+        return None  # The incident was not opened by a rule.
+    first = condition.signals[0]
     is_number = definition(first).kind not in (Kind.TEXT, Kind.TRUTH)
-    if is_number and (is_of_run or first.name in MEASURES):
-        yield limits[0] if limits else (first, None, None)
+    if not is_number or not (condition.is_about_a_run or first.name in MEASURES):
+        return None
+    limits = (limit for limit in _thresholds(condition.root) if limit[0] == first)
+    return next(limits, (first, None, None))
 
 
 def _thresholds(node: Node) -> Iterator[tuple[Signal, str, float]]:
@@ -130,14 +140,13 @@ def _over_time(
     return period.step, dict(zip(period.times, values, strict=True))
 
 
-def _latest_run(tx: Transaction, incident: Incident) -> RunRow | None:
-    fired = select(FiringRow.run_key).where(FiringRow.incident_id == incident.id)
-    key = tx.exec(fired.order_by(col(FiringRow.id).desc()).limit(1)).first()
-    return tx.get(RunRow, key) if key else None
-
-
 def _over_steps(
-    tx: Transaction, row: RunRow, signal: Signal, comparison: str | None, rulebook: Rulebook
+    tx: Transaction,
+    row: RunRow,
+    last_step: int,
+    signal: Signal,
+    comparison: str | None,
+    rulebook: Rulebook,
 ) -> dict[int, float | None]:
     """The worst value that the signal had at each step, from folding the run's events again."""
     run, read = Run(), run_reader(signal)
@@ -153,7 +162,10 @@ def _over_steps(
             note(seconds(event))  # A signal that grows with the clock peaks just before an event.
         fold.apply(run, event, rulebook.tool_policy)
         note(seconds(event))
-    note(row.ended_at or tx.now)
+        if run.steps >= last_step:
+            break
+    else:
+        note(row.ended_at or tx.now)
     if len(values) > 1 and not values.get(0):
         values.pop(0, None)  # Nothing had happened before the first step.
     return dict(list(values.items())[-_MOST_STEPS:])

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
-from sqlalchemy import BigInteger, cast, func
-from sqlmodel import col, select
 
 from keelwatch.api.times import Moment
-from keelwatch.history.spans import Kind, rows_of
+from keelwatch.history.events import stored_events
+from keelwatch.history.spans import Kind, Row, rows_of
 from keelwatch.history.views import RunDetail
-from keelwatch.runs import events
-from keelwatch.store import bulk, event_format
 from keelwatch.store.database import Transaction
-from keelwatch.store.tables.runs import EventRow, RunRow
+from keelwatch.store.tables.runs import RunRow
+
+_SHOWN_BEFORE_A_STEP = 10
 
 
 class WaterfallQuery(BaseModel):
@@ -23,6 +22,7 @@ class WaterfallQuery(BaseModel):
         ge=0,
         description="Spans to skip. Default: none, or all but a live run's last.",
     )
+    step: int | None = Field(default=None, description="Without `offset`: begin just before it.")
     limit: int = Field(default=200, ge=1, le=1000)
 
 
@@ -55,15 +55,6 @@ class Waterfall(BaseModel):
     spans: list[Span]
 
 
-def stored_events(tx: Transaction, run_key: int) -> list[tuple[int, events.Event]]:
-    """Every event of a run with its key, in time order and without content."""
-    # In whole microseconds, because a bulk fetch would round away the order within a batch.
-    micros = cast(func.round(col(EventRow.time) * 1e6), BigInteger)
-    query = select(micros, EventRow.id, EventRow.body).where(EventRow.run_key == run_key)
-    rows = sorted(bulk.fetch(tx, query))
-    return [(key, event_format.unpack("", time / 1e6, body)) for time, key, body in rows]
-
-
 def waterfall_of(
     tx: Transaction,
     run_key: int,
@@ -72,8 +63,7 @@ def waterfall_of(
     wanted: WaterfallQuery,
 ) -> Waterfall:
     spans = rows_of(run, stored_events(tx, run_key), children, tx.now)
-    tail = max(0, len(spans) - wanted.limit)
-    offset = wanted.offset if wanted.offset is not None else 0 if run.ended_at else tail
+    offset = _opening(spans, run, wanted) if wanted.offset is None else wanted.offset
     page = spans[offset : offset + wanted.limit]
     # Feedback can come days later, and must not squeeze the run itself into a sliver.
     timed = [span for span in page if span.kind != "feedback"] or page
@@ -90,3 +80,11 @@ def waterfall_of(
             for span in page
         ],
     )
+
+
+def _opening(spans: list[Row], run: RunDetail, wanted: WaterfallQuery) -> int:
+    last_page = max(0, len(spans) - wanted.limit)
+    if wanted.step is None:
+        return 0 if run.ended_at else last_page
+    place = next((n for n, span in enumerate(spans) if (span.step or 0) >= wanted.step), len(spans))
+    return min(max(0, place - min(_SHOWN_BEFORE_A_STEP, wanted.limit // 2)), last_page)

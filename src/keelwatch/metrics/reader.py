@@ -21,6 +21,8 @@ from keelwatch.store.tables.rollups import Rollup, RollupDelta
 SUMMED_OVER_SERVICES = ("events", "runs", "tools", "model")
 ALL_SERVICES = "*"
 
+# By slice and place: the time, name and cell of each entry.
+_Unmerged = dict[tuple[str, Place], list[tuple[int, str, Cell]]]
 _DELTAS = select(col(RollupDelta.created_at), col(RollupDelta.entries)).where(
     col(RollupDelta.project_id) == bindparam("project_id")
 )
@@ -64,9 +66,12 @@ class RollupReader:
             series, scope, buckets.cover(start, end, widest)
         ):
             yield Reading(bucket, service, environment, release, name, decode_cell(cell))
-        for bucket, slice_name, place, name, cell in self._unmerged[series]:
-            if start <= bucket < end and scope.covers(slice_name, place):
-                yield Reading(bucket, place.service, place.environment, place.release, name, cell)
+        for (slice_name, place), cells in self._unmerged[series].items():
+            if scope.covers(slice_name, place):
+                where = (place.service, place.environment, place.release)
+                yield from (
+                    Reading(at, *where, name, c) for at, name, c in cells if start <= at < end
+                )
 
     def _stored(self, series: Series, scope: Scope, spans: list[buckets.Span]) -> list[list[Any]]:
         if not spans:
@@ -84,11 +89,11 @@ class RollupReader:
         )
 
     @cached_property
-    def _unmerged(self) -> dict[Series, list[tuple[int, str, Place, str, Cell]]]:
-        unmerged = defaultdict(list)
+    def _unmerged(self) -> dict[Series, _Unmerged]:
+        unmerged: dict[Series, _Unmerged] = defaultdict(lambda: defaultdict(list))
         for delta in bulk.fetch(self._tx, _DELTAS, project_id=self._project_id):
             for series, bucket, slice_name, place, name, cell in read_delta(*delta):
-                unmerged[series].append((bucket, slice_name, place, name, cell))
+                unmerged[series][slice_name, place].append((bucket, name, cell))
         return unmerged
 
 

@@ -30,6 +30,12 @@
     }
   }
 
+  // A click anywhere in a row follows its first link, unless it was on a control or selected text.
+  function linkOfRow(target) {
+    if (target.closest("form, summary") || !getSelection().isCollapsed) return null;
+    return target.closest("tbody tr")?.querySelector("td:is(.wide, :first-child) a[href]");
+  }
+
   // Asks for the page now, and again whenever it is due. Returns [ask, is it overdue].
   function usePolling({ root, view, setProps }) {
     const [isStale, setStale] = useState(false);
@@ -101,7 +107,7 @@
       if (target.closest("[data-theme-switch]")) return keelwatch.switchTheme();
       const copy = target.closest("[data-copy]");
       if (copy) return keelwatch.copy(copy).then(() => setToast({ ok: true, message: "Copied" }));
-      const link = target.closest("a[href]");
+      const link = target.closest("a[href]") ?? linkOfRow(target);
       const isPlain = !(event.metaKey || event.ctrlKey || event.shiftKey || event.altKey);
       if (isPlain && link?.getAttribute("href").startsWith(root) && !link.hasAttribute("download")) {
         event.preventDefault();
@@ -139,11 +145,18 @@
       });
     }, []);
     useEffect(() => {
-      if (!goesToTop.current) return;
-      goesToTop.current = false;
-      setResult(null);
-      scrollTo(0, 0);
-      document.querySelector("main").focus({ preventScroll: true });
+      if (goesToTop.current) {
+        goesToTop.current = false;
+        setResult(null);
+        scrollTo(0, 0);
+        document.querySelector("main").focus({ preventScroll: true });
+      }
+      // Opening a row's content changes the URL too, and must not scroll.
+      if (!view?.url.includes("event=")) document.querySelector(".sought")?.scrollIntoView({ block: "center" });
+      const onward = document.querySelector("a[data-follow]");
+      if (!onward) return;
+      history.replaceState(null, "", onward.href);
+      ask();
     }, [view?.url]);
     useEffect(() => {
       if (!outcome) return;

@@ -22,7 +22,7 @@ def coverage_card(services: list[ServiceCoverage]) -> Element:
 def blind_spots(services: list[ServiceCoverage], rule: str) -> Node:
     """A quiet rule is not good news where it cannot fire."""
     blind = [s.service for s in services for r in s.rules if r.rule == rule and r.can_fire == "no"]
-    text = f"Blind in {words.plural(len(blind), 'service')}"
+    text = f"Cannot fire in {words.plural(len(blind), 'service')}"
     return h("span", text, title=", ".join(blind[:_MOST_SERVICES])) if blind else None
 
 

@@ -24,7 +24,7 @@ def rollback_card(visit: Visit, plan: RollbackPlan, *, links_to_release: bool = 
             f"{done.release} to {done.target}", f"by {done.actor}", ago(visit, done.created_at)
         )
         told["Status"] = (badge(done.status, _STATUSES[done.status]), " ", done.detail)
-    if after:
+    if after and (done or after.traffic_moved):
         told["Since then" if done else "Now"] = (
             badge("ok", "Recovered") if after.recovered else None,
             " ",

@@ -3,7 +3,6 @@
 from keelwatch.dashboard import words
 from keelwatch.dashboard.cards import trends
 from keelwatch.dashboard.elements import Element, Node
-from keelwatch.dashboard.tables import by_urgency
 from keelwatch.dashboard.tiles import rate_change
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import (
@@ -25,6 +24,8 @@ _MOST_SERVICES = 15
 def services_card(
     visit: Visit, services: list[ServiceFigures], unresolved: list[IncidentView]
 ) -> Node:
+    """`unresolved` has the most urgent first."""
+
     def runs(of: ServiceFigures, text: Node, **filters: str) -> Element:
         return link(
             text, visit.url("runs", service=of.service, environment=of.environment, **filters)
@@ -38,7 +39,7 @@ def services_card(
         own = [i for i in unresolved if (i.service, i.environment) == (of.service, of.environment)]
         if not own:
             return None
-        worst = badge(by_urgency(own)[0].severity, words.plural(len(own), "incident"))
+        worst = badge(own[0].severity, words.plural(len(own), "incident"))
         return link(worst, visit.url("incidents", service=of.service, environment=of.environment))
 
     shown = services if "all" in visit.params else services[:_MOST_SERVICES]

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from keelwatch.api.times import rfc3339
 from keelwatch.dashboard import charts, words
 from keelwatch.dashboard.elements import Element, Node
 from keelwatch.dashboard.visit import Visit
@@ -19,20 +20,37 @@ def signal_card(visit: Visit, incident: IncidentDetail) -> Node:
     )
     if all(point.value is None for point in history.points):
         return None
+    source: Node
     if history.run_id:
-        source = link("Latest run", visit.run_url(history.run_id))
+        source = link("Latest run", visit.run_url(history.run_id, step=_first_breach(history)))
     else:
-        source = muted(f"Per {words.step(history.step_seconds or 0)}, UTC")
+        per_step = muted(f"Per {words.step(history.step_seconds or 0)}, UTC")
+        source = (_calls_link(visit, incident, history), per_step)
     return card(
         history.signal, _chart(visit, incident, history), tools=source, about=f"{history.meaning}."
     )
 
 
+def _first_breach(history: SignalHistory) -> int | None:
+    return next((int(point.x) for point in history.points if point.breaches), None)
+
+
+def _calls_link(visit: Visit, incident: IncidentDetail, history: SignalHistory) -> Node:
+    """From a tool's signal to the runs that had such a call."""
+    if history.signal == "tool_error_rate":
+        text, which = "Failed calls", {"call_failed": 1}
+    elif history.signal.startswith("tool_latency") and history.threshold is not None:
+        text, which = "Slow calls", {"call_ms": round(history.threshold * 1000)}
+    else:
+        return None
+    where = {"service": incident.service, "environment": incident.environment}
+    period = {"since": rfc3339(history.points[0].x), "until": None}
+    return link(text, visit.url("runs", tool=incident.subject, **where, **period, **which))
+
+
 def _chart(visit: Visit, incident: IncidentDetail, history: SignalHistory) -> Element:
-    label, values = (
-        f"{history.signal} against its threshold",
-        [point.value for point in history.points],
-    )
+    label = f"{history.signal} against its threshold"
+    values = [point.value for point in history.points]
     threshold = None
     if history.threshold is not None:
         limit = format_value(history.threshold, Kind[history.unit.upper()])
@@ -47,9 +65,10 @@ def _chart(visit: Visit, incident: IncidentDetail, history: SignalHistory) -> El
         url = visit.release_url(incident.service, incident.environment, change.release)
         markers.append(charts.Marker(change.at, change.release, "release", url))
     times = [datetime.fromtimestamp(point.x, UTC) for point in history.points]
+    line = charts.line(history.signal, list(map(charts.axis_time, times)), values)
     return charts.chart(
         label,
-        [charts.line(history.signal, list(map(charts.axis_time, times)), values)],
+        [line | charts.in_the_middle(times[0], history.step_seconds)],
         history.unit,
         threshold=threshold,
         period=(times[0], times[-1] + timedelta(seconds=history.step_seconds)),

@@ -1,14 +1,32 @@
 """Silences: the list of them, and the forms that start and end one."""
 
+from typing import Any
+
+from keelwatch.api.queries import Page
 from keelwatch.dashboard import forms
 from keelwatch.dashboard.actions import ById, Done, action
 from keelwatch.dashboard.elements import Node
 from keelwatch.dashboard.visit import Visit
-from keelwatch.dashboard.widgets import Column, ago, card, dotted, empty, stack, status, table
+from keelwatch.dashboard.widgets import (
+    Column,
+    ago,
+    card,
+    csv_link,
+    dotted,
+    empty,
+    stack,
+    status,
+    table,
+)
 from keelwatch.oncall.silences import NewSilence, SilenceQuery, SilenceView
 
 LENGTHS = {"30m": "30 minutes", "1h": "1 hour", "4h": "4 hours", "1d": "1 day", "7d": "1 week"}
 _MATCHED = ("rule", "service", "environment", "subject")
+
+
+def current(visit: Visit, **paging: Any) -> Page[SilenceView]:
+    wanted = SilenceQuery(status="current", **paging)
+    return visit.backend.on_call.silences.search(visit.project, wanted)
 
 
 def silences_card(visit: Visit) -> Node:
@@ -26,9 +44,7 @@ def silences_card(visit: Visit) -> Node:
         )
 
     rows = table(
-        visit.backend.on_call.silences.search(
-            visit.project, SilenceQuery(status="current", limit=1000)
-        ).items,
+        current(visit, limit=1000).items,
         Column("Covers", covers, "wide"),
         Column("Status", lambda of: status(of.status), "extra"),
         Column("Ends", lambda of: ago(visit, of.ends_at), "num"),
@@ -45,10 +61,11 @@ def silences_card(visit: Visit) -> Node:
         forms.field("Reason", forms.text("reason", required=True)),
         forms.submit("Start the silence", "primary"),
     )
+    starting = forms.popover("New silence", form, style="button.small")
     return card(
         "Silences",
         rows,
-        tools=forms.popover("New silence", form, style="button.small") if may_change else None,
+        tools=(csv_link(visit, "silences"), starting if may_change else None),
         about="A silence stops messages, not actions. Names may use * as a wildcard.",
     )
 

@@ -1,6 +1,7 @@
 """The overview's charts."""
 
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 from keelwatch.dashboard import charts, words
@@ -73,14 +74,10 @@ def completion(overview: Overview, marked: list[Marker]) -> Element:
 
 def outcomes(visit: Visit, overview: Overview) -> Element:
     trend = overview.trend
-    edges = [point.time for point in trend.points]
-    start = overview.summary.since
-    periods = [
-        visit.url("runs", status="ended", since=f"{max(edge, start or edge):%FT%TZ}", until=until)
-        for edge, until in zip(
-            edges, [*(f"{e:%FT%TZ}" for e in edges[1:]), visit.filters.until], strict=False
-        )
-    ]
+    # The first and the last bar are cut by the period itself.
+    starts = [max(point.time, overview.summary.since or point.time) for point in trend.points]
+    edges = [*(f"{start:%FT%TZ}" for start in starts), visit.filters.until]
+    periods = [visit.url("runs", status="ended", since=a, until=b) for a, b in pairwise(edges)]
     stacked = [
         charts.bars(
             words.sentence(outcome),
@@ -88,12 +85,10 @@ def outcomes(visit: Visit, overview: Overview) -> Element:
             [getattr(point.outcomes, outcome) for point in trend.points],
             f"var(--{outcome})",
             meta={"urls": periods} if outcome == "verified" else None,
-            offset=trend.step_seconds * 80,
-            width=trend.step_seconds * 840,
         )
         for outcome in Outcomes.model_fields
     ]
-    key = [
+    legend = [
         h(
             "li",
             h("i.block", style={"color": f"var(--{outcome})"}),
@@ -106,7 +101,7 @@ def outcomes(visit: Visit, overview: Overview) -> Element:
     ]
     return card(
         "Outcomes",
-        _over_time("Ended runs by outcome", trend, stacked, "count", key=key)
+        _over_time("Ended runs by outcome", trend, stacked, "count", legend=legend)
         if overview.summary.ended
         else empty("No run ended in this period"),
         tools=_step(trend),
@@ -148,10 +143,9 @@ def split(counts: Outcomes) -> Node:
 def _over_time(
     label: str, trend: Trend, traces: list[charts.Trace], unit: str, **more: Any
 ) -> Element:
-    end = trend.points[-1].time + timedelta(seconds=trend.step_seconds)
-    return charts.chart(
-        label, traces, unit, period=(trend.points[0].time, end), sets_period=True, **more
-    )
+    start, end = trend.points[0].time, trend.points[-1].time + timedelta(seconds=trend.step_seconds)
+    traces = [trace | charts.in_the_middle(start, trend.step_seconds) for trace in traces]
+    return charts.chart(label, traces, unit, period=(start, end), sets_period=True, **more)
 
 
 def _times(trend: Trend) -> list[str]:

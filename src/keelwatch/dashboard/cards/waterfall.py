@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from keelwatch.dashboard import words
+from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import badge, card, dotted, empty, facts, muted, snippet
@@ -41,14 +41,17 @@ def waterfall_card(visit: Visit, waterfall: Waterfall) -> Element:
         _row(visit, waterfall, span, number)
         for number, span in enumerate(waterfall.spans, waterfall.offset)
     )
-    repeats = waterfall.repeated_steps
+    repeats, pager = waterfall.repeated_steps, _pager(visit, waterfall)
     return card(
         "Waterfall",
+        pager,
         h("ol.waterfall", ruler, rows) if waterfall.spans else empty("Nothing has happened yet"),
-        _pager(visit, waterfall),
-        tools=badge("major", words.plural(repeats, "repeated step")) if repeats else None,
-        about="A step repeats when its tool, arguments and result were all seen together before. "
-        "Click a row for its content.",
+        pager,
+        tools=(
+            h("span.muted.extra", "Click a row for its content"),
+            badge("major", words.plural(repeats, "repeated step")) if repeats else None,
+        ),
+        about="A step repeats when its tool, arguments and result were all seen together before.",
     )
 
 
@@ -58,6 +61,7 @@ def _row(visit: Visit, waterfall: Waterfall, span: Span, number: int) -> Element
     is_delegated = span.agent not in (None, waterfall.run.agent)
     flags = {
         "repeat": span.repeats_step or span.resembles,
+        "sought": span.step is not None and str(span.step) == visit.params.get("step"),
         "delegated": is_delegated and span.kind not in ("agent", "child"),
         **{state: span.status == state for state in ("error", "running", "shadow")},
     }
@@ -140,6 +144,7 @@ def _pager(visit: Visit, waterfall: Waterfall) -> Node:
     if waterfall.total <= PAGE_SIZE and not waterfall.offset:
         return None
     last, end = max(0, waterfall.total - PAGE_SIZE), waterfall.offset + len(waterfall.spans)
+    step = forms.text("step", type="number", min=1, placeholder="Go to step", aria_label="Step")
     moves = {
         "First": 0,
         "Earlier": max(0, waterfall.offset - PAGE_SIZE),
@@ -148,9 +153,10 @@ def _pager(visit: Visit, waterfall: Waterfall) -> Node:
     }
     return h(
         "footer.pager",
+        forms.filter_form(visit, step, offset=None),
         muted(f"{waterfall.offset + 1:,} to {end:,} of {waterfall.total:,}"),
         (
-            h("a.button", text, href=visit.here(offset=to))
+            h("a.button", text, href=visit.here(offset=to, step=None), data_top="")
             for text, to in moves.items()
             if to != waterfall.offset
         ),

@@ -16,6 +16,7 @@ from keelwatch.dashboard.widgets import (
     card,
     clock,
     code,
+    csv_link,
     dotted,
     empty,
     facts,
@@ -105,20 +106,22 @@ def _actions(visit: Visit, incident: IncidentDetail) -> Node:
         Column("First (UTC)", lambda tally: clock(visit, tally.first_at), "num.extra"),
     )
     about = "An action counts as applied only once the agent has said so."
-    return rows and card("Actions", rows, about=about)
+    return rows and card(
+        "Actions", rows, about=about, tools=csv_link(visit, "actions", id=incident.id)
+    )
 
 
 def _runs(visit: Visit, incident: IncidentDetail) -> Node:
-    found = visit.backend.history.search(
-        visit.project, RunQuery(incident=incident.id, limit=_MOST_RUNS)
-    )
-    every = visit.url("runs", incident=incident.id, service=None, environment=None)
     if not incident.run_count:
         return None
+    wanted = RunQuery(incident=incident.id, limit=_MOST_RUNS)
+    found = visit.backend.history.search(visit.project, wanted)
+    affected = {"incident": incident.id, "service": None, "environment": None}
+    every = link(f"View all ({incident.run_count:,})", visit.url("runs", **affected))
     return card(
         "Affected runs",
         run_table(visit, found.items, brief=True, otherwise=empty("Its runs are no longer kept")),
-        tools=link(f"All {words.count(incident.run_count)}", every) if found.next else None,
+        tools=(every if found.next else None, csv_link(visit, "runs", **affected)),
     )
 
 
@@ -166,7 +169,7 @@ def _details(visit: Visit, incident: IncidentDetail) -> Node:
         if is_ruled
         else incident.rule,
         "Condition": incident.condition and code(incident.condition),
-        "Asks for": " + ".join(incident.actions),
+        "Actions": " + ".join(incident.actions),
         "Service": link(incident.service, visit.url("", service=incident.service)),
         "Assignee": incident.assignee,
         "Last fired": ago(visit, incident.last_fired_at),

@@ -10,7 +10,7 @@ from keelwatch.dashboard.cards.incident_actions import new_incident_button
 from keelwatch.dashboard.cards.run_actions import approvals
 from keelwatch.dashboard.elements import Element, h
 from keelwatch.dashboard.frame import period_name
-from keelwatch.dashboard.tables import by_urgency, incident_table
+from keelwatch.dashboard.tables import incident_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import chips, csv_link, empty, pager, tabs
@@ -24,7 +24,10 @@ _PAGE_SIZE = 100
 
 def matching(visit: Visit, **paging: Any) -> Page[IncidentView]:
     status = visit.params.get("status", "unresolved")
-    wanted = visit.query(IncidentQuery, status=None if status == "all" else status, **paging)
+    order = "urgent" if status == "unresolved" else "newest"
+    wanted = visit.query(
+        IncidentQuery, status=None if status == "all" else status, order=order, **paging
+    )
     return visit.backend.desk.search(visit.project, wanted)
 
 
@@ -58,22 +61,17 @@ def page(visit: Visit) -> Screen:
         ),
         h(
             "section.card",
-            incident_table(
-                visit, by_urgency(found.items) if is_queue else found.items, otherwise=nothing
-            ),
-            pager(visit, found.next),
+            incident_table(visit, found.items, otherwise=nothing),
+            pager(visit, found.next, "Less urgent" if is_queue else "Older"),
         ),
     )
     return Screen("Incidents", body, ALL_CONTROLS, tools=new_incident_button(visit), refresh=5)
 
 
 def _tiles(visit: Visit) -> Iterator[Element]:
-    tally, period = (
-        visit.backend.on_call.statistics.of(visit.project, visit.filters),
-        period_name(visit),
-    )
+    tally = visit.backend.on_call.statistics.of(visit.project, visit.filters)
     every = visit.here(status="all")
-    yield tile("Opened", words.count(tally.incidents), period, href=every)
+    yield tile("Opened", words.count(tally.incidents), period_name(visit), href=every)
     yield tile(
         "Paged",
         words.count(tally.paged),
@@ -89,7 +87,7 @@ def _tiles(visit: Visit) -> Iterator[Element]:
         yield tile(
             name,
             median,
-            f"Median of {words.plural(took.count, 'incident')}",
+            f"Median of {words.plural(took.count, 'incident')}" if took.count else "None so far",
             href=every,
             about=meaning,
         )

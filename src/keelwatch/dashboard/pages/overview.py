@@ -11,7 +11,7 @@ from keelwatch.dashboard.cards.services import services_card
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.frame import period_name
 from keelwatch.dashboard.pages import welcome
-from keelwatch.dashboard.tables import by_urgency, incident_table
+from keelwatch.dashboard.tables import incident_table
 from keelwatch.dashboard.tiles import change, rate_change, tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import (
@@ -34,7 +34,7 @@ def page(visit: Visit) -> Screen:
     overview = visit.backend.metrics.overview(visit.project, visit.filters)
     markers = trends.markers(visit)
     unresolved = visit.backend.desk.search(
-        visit.project, IncidentQuery(**visit.place, status="unresolved")
+        visit.project, IncidentQuery(**visit.place, status="unresolved", order="urgent")
     )
     is_wall = "wall" in visit.params
     body = (
@@ -146,13 +146,13 @@ def _tiles(visit: Visit, overview: Overview) -> Iterator[Element]:
 
 
 def _incidents(visit: Visit, found: Page[IncidentView]) -> Element:
-    worst = by_urgency(found.items)[:_MOST_INCIDENTS]
+    worst = found.items[:_MOST_INCIDENTS]
     total = f"{len(found.items)}{'+' if found.next else ''}"
     return card(
         "Open incidents",
         incident_table(visit, worst, brief=True, otherwise=empty("No open incidents")),
         tools=link(
-            f"All {total}" if found.items else "Past incidents",
+            f"View all ({total})" if found.items else "Past incidents",
             visit.url("incidents", status=None if found.items else "resolved"),
         ),
     )

@@ -13,6 +13,7 @@ from keelwatch.dashboard.widgets import (
     badge,
     card,
     code,
+    csv_link,
     dotted,
     empty,
     facts,
@@ -27,50 +28,56 @@ from keelwatch.releases.views import Comparison, EvaluationView, Figure, Release
 
 _MOST_NAMED = 12
 _INTERVALS = (
-    "The verdict rests on the figures marked as judged. Each has its 95% interval. "
+    "Each figure has its 95% interval beneath it. "
     "The bar shows the change, and the dashed line is no change. "
     "The verdict is a sequential test, so it stays valid however often you look."
 )
 
 
+def comparison(visit: Visit) -> Comparison:
+    return visit.backend.releases.compare(visit.project, visit.query(Pair))
+
+
 def page(visit: Visit) -> Screen:
-    releases = visit.backend.releases
-    found = releases.compare(visit.project, visit.query(Pair))
+    releases, found = visit.backend.releases, comparison(visit)
     siblings = ReleaseQuery(service=found.service, environment=found.environment)
     known = {release.name: release for release in releases.search(visit.project, siblings).items}
-    title, parent = f"{found.service} {found.candidate}", ("Releases", "releases")
+    candidate = known.get(found.candidate)
     if found.baseline is None:
-        runs = h("p", _runs_link(visit, known.get(found.candidate)))
-        alone = h(".column.narrow", _headline(found), runs, _evaluations(visit, found))
-        return Screen(
-            title, alone, parent=parent, tools=_baselines(visit, found, known), refresh=10
+        runs = h("p", _runs_link(visit, candidate, "Its runs")) if candidate else None
+        details = h(".column.narrow", runs, _evaluations(visit, found))
+    else:
+        plan = releases.rollbacks.plan(
+            visit.project, found.service, found.candidate, found.environment
         )
-
-    plan = releases.rollbacks.plan(visit.project, found.service, found.candidate, found.environment)
-    body = (
-        _headline(found),
-        h(
+        details = h(
             ".columns.with-aside",
-            h(".column", _figures(found), _changes(found), _evaluations(visit, found)),
             h(
                 ".column",
-                rollback_card(visit, plan),
-                _sample(visit, found, known),
+                _figures(visit, found),
+                _changes(visit, found),
+                _evaluations(visit, found),
             ),
-        ),
+            h(".column", rollback_card(visit, plan), _sample(visit, found, known)),
+        )
+    return Screen(
+        f"{found.service} {found.candidate}",
+        (_headline(visit, found, candidate.incident_id if candidate else None), details),
+        parent=("Releases", "releases"),
+        tools=_baselines(visit, found, known),
+        refresh=10,
     )
-    return Screen(title, body, parent=parent, tools=_baselines(visit, found, known), refresh=10)
 
 
-def _headline(found: Comparison) -> Element:
+def _headline(visit: Visit, found: Comparison, incident_id: int | None) -> Element:
     against = f" against {found.baseline}" if found.baseline else ""
+    incident = (
+        link(f"Incident #{incident_id}", visit.incident_url(incident_id)) if incident_id else None
+    )
+    about = dotted(place(found.service, found.environment), incident)
     return h(
         ".headline",
-        h(
-            ".badges",
-            verdict_badge(found.baseline and found.verdict),
-            muted(place(found.service, found.environment)),
-        ),
+        h(".badges", verdict_badge(found.baseline and found.verdict), muted(about)),
         h("h1", f"Release {found.candidate}", muted(against)),
         h("p.lead", found.summary),
     )
@@ -85,16 +92,19 @@ def _baselines(visit: Visit, found: Comparison, names: Iterable[str]) -> Node:
     return forms.filter_form(visit, choice) if len(others) > 1 else None
 
 
-def _figures(found: Comparison) -> Node:
+def _figures(visit: Visit, found: Comparison) -> Node:
     def cell(text: str) -> Node:
         value, _, interval = text.partition(" (")
-        return stack(value, interval.removesuffix(")"))
+        low, _, high = interval.removesuffix(")").partition(" to ")
+        return stack(value, f"{low} to {high}" if high and high != low else None)
 
     rows = table(
         found.figures,
         Column(
             "Figure",
-            lambda f: stack(words.capitalised(f.label), "Judged" if f.judged else None),
+            lambda f: stack(
+                words.capitalised(f.label), "Decides the verdict" if f.judged else None
+            ),
             "wide",
         ),
         Column(found.baseline or "Baseline", lambda f: cell(f.cells[0]), "num"),
@@ -104,7 +114,12 @@ def _figures(found: Comparison) -> Node:
         key=lambda figure: figure.name,
         otherwise=empty("No figures yet", "They appear once runs of this release have ended."),
     )
-    return card("Figures", rows, about=_INTERVALS)
+    return card(
+        "Figures",
+        rows,
+        tools=csv_link(visit, "figures") if found.figures else None,
+        about=_INTERVALS,
+    )
 
 
 def _interval(figure: Figure) -> Node:
@@ -125,7 +140,7 @@ def _interval(figure: Figure) -> Node:
     return h(f".interval.{tone}", span, h("b", style={"left": f"{value:.1f}%"}), aria_hidden=True)
 
 
-def _changes(found: Comparison) -> Node:
+def _changes(visit: Visit, found: Comparison) -> Node:
     rows = table(
         found.changes,
         Column("Component", lambda change: change.component, "wide"),
@@ -138,7 +153,7 @@ def _changes(found: Comparison) -> Node:
             " records a release's prompt, image and commit.",
         ),
     )
-    return card("What changed", rows)
+    return card("What changed", rows, tools=csv_link(visit, "changes") if found.changes else None)
 
 
 def _evaluations(visit: Visit, found: Comparison) -> Node:
@@ -158,7 +173,9 @@ def _evaluations(visit: Visit, found: Comparison) -> Node:
             " runs scenarios before you deploy.",
         ),
     )
-    return card("Evaluations", rows)
+    return card(
+        "Evaluations", rows, tools=csv_link(visit, "evaluations") if found.evaluations else None
+    )
 
 
 def _assessment(visit: Visit, evaluation: EvaluationView) -> Iterator[Element]:
@@ -175,8 +192,9 @@ def _assessment(visit: Visit, evaluation: EvaluationView) -> Iterator[Element]:
 
 
 def _sample(visit: Visit, found: Comparison, known: dict[str, ReleaseView]) -> Node:
-    def runs(name: str | None, number: int) -> Node:
-        return dotted(words.plural(number, "ended run"), _runs_link(visit, known.get(name or "")))
+    def runs(name: str, number: int) -> Node:
+        text = words.plural(number, "ended run")
+        return _runs_link(visit, known[name], text) if name in known else text
 
     wait = found.wait
     time = f", or {words.duration(wait.seconds * 1000)}" if wait and wait.seconds else ""
@@ -189,22 +207,20 @@ def _sample(visit: Visit, found: Comparison, known: dict[str, ReleaseView]) -> N
                 "Unfinished": words.plural(found.unfinished_runs, "run")
                 if found.unfinished_runs
                 else None,
-                "Baseline": runs(found.baseline, found.baseline_runs),
-                "Period": "Side by side" if found.side_by_side else "One after the other",
-                "Safe within": words.points(found.margin),
+                "Baseline": runs(found.baseline or "", found.baseline_runs),
+                "They ran": "Side by side" if found.side_by_side else "One after the other",
+                "Safe means": f"A drop of less than {words.points(found.margin)}",
                 "Verdict due": wait and f"In about {words.plural(wait.runs, 'run')}{time}",
             }
         ),
     )
 
 
-def _runs_link(visit: Visit, release: ReleaseView | None) -> Node:
+def _runs_link(visit: Visit, release: ReleaseView, text: str) -> Node:
     """A swap of the model makes a new release of the same version, and runs carry the version."""
-    if release is None:
-        return None
     where = {"service": release.service, "environment": release.environment}
     since = f"{release.began_at:%FT%TZ}"
     return link(
-        "Its runs",
+        text,
         visit.url("runs", **where, release=release.version or None, since=since, until=None),
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 from keelwatch.api.queries import Page
 from keelwatch.dashboard.elements import Element, Node, h
-from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
+from keelwatch.dashboard.visit import PLACE, Screen, Visit
 from keelwatch.dashboard.widgets import (
     Column,
     ago,
@@ -62,8 +62,10 @@ def page(visit: Visit) -> Screen:
             ". Each release is judged against the one that it replaces.",
         ),
     )
-    body = card("Newest first", rows, pager(visit, found.next), tools=csv_link(visit, "releases"))
-    return Screen("Releases", body, ALL_CONTROLS[:2], refresh=10)
+    body = card(
+        "Verdicts, newest first", rows, pager(visit, found.next), tools=csv_link(visit, "releases")
+    )
+    return Screen("Releases", body, PLACE, refresh=10)
 
 
 def verdict_badge(verdict: str | None) -> Element:

@@ -45,26 +45,23 @@ def page(visit: Visit) -> Screen:
     body = (
         holds_in_force(visit),
         _rules(visit, covered),
+        _firings(visit),
         backtest_card(visit),
         coverage_card(covered),
-        _firings(visit),
     )
     return Screen("Rules", body, ALL_CONTROLS, tools=hold_button(visit))
 
 
 def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:
     found = visit.backend.rules.rules(visit.project, visit.filters)
-
+    chosen = visit.params.get("rule")
     effects = visit.backend.control.effects(visit.project, visit.filters).items
 
-    def saved(rule: RuleStatus) -> Node:
+    def outcomes(rule: RuleStatus) -> Node:
         return [_effect(effect) for effect in effects if effect.rule == rule.name] or words.UNKNOWN
 
     def name(rule: RuleStatus) -> Node:
-        is_chosen = "true" if visit.params.get("rule") == rule.name else None
-        title = link(
-            rule.name, visit.here(rule=None if is_chosen else rule.name), aria_current=is_chosen
-        )
+        title = link(rule.name, visit.here(rule=rule.name))
         actions = " + ".join(action.partition("(")[0] for action in rule.actions)
         return stack(
             title, dotted(code(rule.condition), rule.window and f"over {rule.window}", actions)
@@ -79,11 +76,11 @@ def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:
         return link(shown, visit.url("incidents", rule=rule.name)) if rule.open_incidents else shown
 
     rows = table(
-        found.items,
+        [rule for rule in found.items if rule.name == chosen] or found.items,
         Column("Rule", name, "wide"),
         Column(
             "After its action",
-            saved,
+            outcomes,
             "extra",
             "Of the ended runs that applied the action, those that completed",
         ),
@@ -107,7 +104,11 @@ def _rules(visit: Visit, covered: list[ServiceCoverage]) -> Node:
         ),
     )
     source = muted("Built in" if found.built_in else ("Loaded ", ago(visit, found.loaded_at)))
-    return card("Rules in force", rows, tools=(source, csv_link(visit, "rules")))
+    return card(
+        "Rules in force",
+        rows,
+        tools=(chips(visit, {"rule": "Only {}"}), source, csv_link(visit, "rules")),
+    )
 
 
 def _effect(effect: ActionEffect) -> Node:
@@ -145,5 +146,5 @@ def _firings(visit: Visit) -> Node:
         Column("Time (UTC)", lambda firing: clock(visit, firing.at), "num.extra"),
         otherwise=empty("No firings in this period"),
     )
-    tools = (chips(visit, {"rule": "{}"}), csv_link(visit, "firings"))
+    tools = csv_link(visit, "firings")
     return card("Recent firings", rows, pager(visit, found.next), tools=tools)

@@ -10,12 +10,23 @@ from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.tables import run_state, run_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import Screen, Visit
-from keelwatch.dashboard.widgets import ago, badge, card, dotted, facts, link, muted, place
+from keelwatch.dashboard.widgets import (
+    ago,
+    badge,
+    card,
+    csv_link,
+    dotted,
+    facts,
+    link,
+    muted,
+    place,
+)
 from keelwatch.history.search import RunQuery
 from keelwatch.history.views import RunDetail
 from keelwatch.history.waterfall import WaterfallQuery
 
 _MOST_TURNS = 50
+_LONG_RUN = 5000  # Events. Each refresh reads them all.
 
 
 def page(visit: Visit) -> Screen:
@@ -36,7 +47,8 @@ def page(visit: Visit) -> Screen:
             h(".column", _details(visit, run)),
         ),
     )
-    return Screen(run.run_id, body, parent=("Runs", "runs"), refresh=15 if run.ended_at else 2)
+    refresh = 15 if run.ended_at else 2 if run.events < _LONG_RUN else 5
+    return Screen(run.run_id, body, parent=("Runs", "runs"), refresh=refresh)
 
 
 def _headline(visit: Visit, run: RunDetail) -> Element:
@@ -80,6 +92,7 @@ def _details(visit: Visit, run: RunDetail) -> Node:
         return text and link(text, visit.url("runs", **filters))
 
     incidents = dict.fromkeys((f.incident_id, f.rule) for f in run.firings if f.incident_id)
+    first_steps = {firing.rule: firing.step for firing in reversed(run.firings)}
     details = {
         "Service": others(run.service, service=run.service),
         "Environment": run.environment,
@@ -88,9 +101,13 @@ def _details(visit: Visit, run: RunDetail) -> Node:
         "Conversation": others(run.session_id, session_id=run.session_id),
         "Parent run": run.parent_run_id
         and link(run.parent_run_id, visit.run_url(run.parent_run_id)),
-        "Started": f"{run.started_at:%Y-%m-%d %H:%M:%S} UTC",
-        "Ended": f"{run.ended_at:%Y-%m-%d %H:%M:%S} UTC" if run.ended_at else None,
+        "Started": words.exact(run.started_at),
+        "Ended": words.exact(run.ended_at) if run.ended_at else None,
         "Origin": None if run.origin == "live" else words.sentence(run.origin),
+        "Fired": [
+            h("", link(f"{rule} at step {step:,}", visit.here(step=step, offset=None)))
+            for rule, step in first_steps.items()
+        ],
         "Incidents": [
             h("", link(f"#{key} {rule}", visit.incident_url(key))) for key, rule in incidents
         ],
@@ -118,5 +135,8 @@ def _conversation(visit: Visit, run: RunDetail) -> Node:
     return card(
         "Conversation",
         run_table(visit, turns.items[::-1], brief=True, current=run.run_id),
-        tools=every_turn if turns.next else muted(words.plural(len(turns.items), "turn")),
+        tools=(
+            every_turn if turns.next else muted(words.plural(len(turns.items), "turn")),
+            csv_link(visit, "runs", session_id=run.session_id, service=None, environment=None),
+        ),
     )

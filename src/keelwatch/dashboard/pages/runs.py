@@ -7,7 +7,7 @@ from keelwatch.api.queries import Page
 from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.elements import Node, h
 from keelwatch.dashboard.tables import run_table
-from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
+from keelwatch.dashboard.visit import ALL_CONTROLS, PLACE, Screen, Visit
 from keelwatch.dashboard.widgets import chips, csv_link, empty, link, muted, pager, tabs
 from keelwatch.history.search import RunQuery
 from keelwatch.history.views import RunView
@@ -30,6 +30,13 @@ _FILTERS = {
     "parent_run_id": "Children of: {}",
     "incident": "Incident #{}",
     "origin": "Origin: {}",
+}
+_MEANINGS = {
+    "verified": "Completed, and its user said that the task was done",
+    "unverified": "Completed, with no word from its user",
+    "rejected": "Completed, but its user said that the task was not done",
+    "lost": "Fell silent without finishing",
+    "troubled": "Ended after a failed call or a rule that fired",
 }
 _TYPED = {"agent": "", "release": "", "label": "tier=gold", "rule": "", "tool": "", "model": ""}
 _ORIGINS = {
@@ -72,10 +79,15 @@ def page(visit: Visit) -> Screen:
         h(
             "section.card",
             run_table(visit, found.items, otherwise=_nothing(visit, is_cut_short)),
-            pager(visit, found.next, "Search further back" if is_cut_short else "Older"),
+            pager(
+                visit,
+                found.next,
+                "Search further back" if is_cut_short else "Older",
+                follows=not found.items,
+            ),
         ),
     )
-    return Screen("Runs", body, ALL_CONTROLS[:2] if _is_lookup(visit) else ALL_CONTROLS)
+    return Screen("Runs", body, PLACE if _is_lookup(visit) else ALL_CONTROLS)
 
 
 def _is_lookup(visit: Visit) -> bool:
@@ -111,7 +123,7 @@ def _tabs(visit: Visit) -> Iterator[tuple[Node, str, bool]]:
         is_chosen = chosen == ({name: value} if value else {})
         if number or is_chosen or value not in ("waiting", "cancelled"):
             label = (
-                words.sentence(value or "all"),
+                h("span", words.sentence(value or "all"), title=_MEANINGS.get(value)),
                 muted(words.count(number)) if has_counts else None,
             )
             cleared = {"status": None, "outcome": None, "having": kept}
@@ -133,7 +145,11 @@ def _more_filters(visit: Visit) -> Node:
 
 def _nothing(visit: Visit, is_cut_short: bool) -> Node:
     if is_cut_short:
-        return empty("None so far", "This filter looks through a batch of runs at a time.")
+        return empty("Searching…", "None so far. This filter has to look through runs one by one.")
     if not visit.scopes.services:
         return empty("No runs yet", link("Connect an agent", visit.url("")), " to see them here.")
+    if "cursor" in visit.params:
+        return empty("No runs found", "The search has reached the oldest run.")
+    if "q" in visit.params:
+        return empty("No runs match", "Give the start of a run id, or a whole session id.")
     return empty("No runs match", "Try a longer period, or fewer filters.")

@@ -19,6 +19,7 @@ from keelwatch.dashboard.widgets import (
     ago,
     card,
     code,
+    csv_link,
     dotted,
     empty,
     muted,
@@ -49,7 +50,11 @@ class _Named(BaseModel):
 
 def page(visit: Visit) -> Screen:
     body = h(
-        ".column.narrow", _channels(visit), silences_card(visit), _tokens(visit), _check_up(visit)
+        ".column.narrow",
+        _channels(visit),
+        silences_card(visit),
+        _tokens_card(visit),
+        _check_up(visit),
     )
     return Screen("Settings", body, refresh=10)
 
@@ -85,10 +90,15 @@ def _channels(visit: Visit) -> Node:
             " in the configuration file.",
         ),
     )
-    return card("Channels", rows)
+    return card("Channels", rows, tools=csv_link(visit, "channels"))
 
 
-def _tokens(visit: Visit) -> Node:
+def tokens(visit: Visit) -> list[TokenView]:
+    visit.caller.require("administer")
+    return visit.backend.tokens.list(visit.caller)
+
+
+def _tokens_card(visit: Visit) -> Node:
     if not visit.caller.may("administer"):
         return card("Tokens", h("p.muted", "Only an admin can see and create tokens."))
 
@@ -99,7 +109,7 @@ def _tokens(visit: Visit) -> Node:
         )
 
     rows = table(
-        visit.backend.tokens.list(visit.caller),
+        tokens(visit),
         Column("Name", lambda token: token.name, "wide"),
         Column("Role", lambda token: words.sentence(token.role)),
         Column("Created", lambda token: ago(visit, token.created_at), "num.extra"),
@@ -122,7 +132,7 @@ def _tokens(visit: Visit) -> Node:
         "Tokens",
         h(".body", forms.result_of("create_token")),
         rows,
-        tools=forms.popover("New token", form, style="button.small"),
+        tools=(csv_link(visit, "tokens"), forms.popover("New token", form, style="button.small")),
         about=_ROLES,
     )
 

@@ -1,4 +1,4 @@
-"""How fast, how reliable and how dear each tool and model is."""
+"""How fast, how reliable and how expensive each tool and model is."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -19,42 +19,55 @@ from keelwatch.metrics.views import CallFigures, ModelFigures, ToolFigures
 
 Calls = TypeVar("Calls", bound=CallFigures)
 
-_MOST_ROWS = 100
+_FEW_ROWS, _MOST_ROWS = 15, 100
 _ALARMING_ERROR_RATE = 0.05
 _ORDERS = {
     "calls": "Most calls",
-    "error_rate": "Most errors",
+    "error_rate": "Highest error rate",
     "latency_p99_ms": "Slowest",
 }
 _PERCENTILES = "Percentiles are within 1% of exact. Click a figure for the runs with such a call."
 
 
+def matching(visit: Visit) -> list[ToolFigures]:
+    """Those whose name or MCP server holds the search text, in the chosen order."""
+    text, order = visit.params.get("q", "").casefold(), _order(visit)
+    tools = visit.backend.metrics.tools(visit.project, visit.filters)
+    found = (t for t in tools if any(text in name.casefold() for name in (t.tool, *t.servers)))
+    return sorted(found, key=lambda tool: -(getattr(tool, order) or 0))
+
+
 def page(visit: Visit) -> Screen:
-    metrics = visit.backend.metrics
-    tools, models = (
-        metrics.tools(visit.project, visit.filters),
-        metrics.models(visit.project, visit.filters),
-    )
-    return Screen("Tools and models", (_tools(visit, tools), _models(visit, models)), ALL_CONTROLS)
+    models = visit.backend.metrics.models(visit.project, visit.filters)
+    body = (_tools(visit, matching(visit)), _models(visit, models))
+    return Screen("Tools and models", body, ALL_CONTROLS)
+
+
+def _order(visit: Visit) -> str:
+    return order if (order := visit.params.get("sort", "")) in _ORDERS else "latency_p99_ms"
 
 
 def _tools(visit: Visit, tools: list[ToolFigures]) -> Node:
     def runs(of: ToolFigures, **filters: object) -> str:
         return visit.url("runs", service=of.service, tool=of.tool, **filters)
 
-    order = order if (order := visit.params.get("sort", "")) in _ORDERS else "latency_p99_ms"
-    ranked = sorted(tools, key=lambda tool: -(getattr(tool, order) or 0))
+    text = visit.params.get("q", "")
     rows = table(
-        ranked[:_MOST_ROWS],
+        tools[:_MOST_ROWS],
         Column("Tool", lambda tool: _name(tool.tool, tool, runs(tool)), "wide"),
         Column("MCP server", lambda tool: ", ".join(tool.servers), "extra"),
         *_call_columns(runs, tools),
         key=lambda tool: (tool.service, tool.tool),
-        otherwise=empty("No tool calls in this period"),
+        otherwise=empty("No tool matches" if text else "No tool calls in this period"),
     )
-    sorter = forms.filter_form(visit, forms.choice("sort", _ORDERS, order, aria_label="Order"))
+    search = forms.text("q", text, type="search", placeholder="Find a tool", aria_label="Search")
+    controls = forms.filter_form(
+        visit,
+        search if text or len(tools) > _FEW_ROWS else None,
+        forms.choice("sort", _ORDERS, _order(visit), aria_label="Order"),
+    )
     return card(
-        "Tools", rows, _rest(tools), tools=(sorter, csv_link(visit, "tools")), about=_PERCENTILES
+        "Tools", rows, _rest(tools), tools=(controls, csv_link(visit, "tools")), about=_PERCENTILES
     )
 
 
@@ -122,7 +135,7 @@ def _call_columns(runs: Callable[..., str], drawn: Sequence[Calls]) -> list[Colu
         Column("p50", latency(50), "num.extra"),
         Column("p95", latency(95), "num.extra"),
         Column("p99", latency(99), "num"),
-        *([Column("", spread, "extra")] if slowest else []),
+        *([Column("p50, p95, p99", spread, "extra")] if slowest else []),
     ]
 
 
