@@ -1,9 +1,10 @@
 """Sends the events of a file to a server as history, a batch at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,6 +14,12 @@ from keelwatch.ingest.files.reader import Entry
 _BATCH_EVENTS = 1000
 _BATCH_BYTES = 4 * 2**20
 _LARGEST_EVENT = 32 * 2**20 - 1
+
+
+class _Line(NamedTuple):
+    entry: Entry
+    run_id: str
+    text: bytes
 
 
 @dataclass
@@ -30,7 +37,17 @@ class Upload:
     runs: set[str] = field(default_factory=set)
 
     def send(self, path: Path, entries: Iterable[Entry]) -> None:
-        batch: list[tuple[Entry, str, bytes]] = []
+        """The next batch is read while one is on its way. They go one at a time, to keep order."""
+        batches = self._batches(path, entries)
+        with ThreadPoolExecutor(1) as sender:
+            batch = next(batches, None)
+            while batch:
+                receipt = sender.submit(self.post, b"\n".join(line.text for line in batch))
+                sent, batch = batch, next(batches, None)
+                self._count(path, sent, receipt.result())
+
+    def _batches(self, path: Path, entries: Iterable[Entry]) -> Iterator[list[_Line]]:
+        batch: list[_Line] = []
         size = 0
         for entry in entries:
             event = entry.item
@@ -39,29 +56,26 @@ class Upload:
                 continue
             event.service = event.service or self.service
             event.environment = event.environment or self.environment
-            line = msgspec.json.encode(event)
-            if len(line) > _LARGEST_EVENT:
+            text = msgspec.json.encode(event)
+            if len(text) > _LARGEST_EVENT:
                 self._report(path, entry, "an event may be 32 MiB")
                 continue
-            if len(batch) == _BATCH_EVENTS or size + len(line) > _BATCH_BYTES:
-                self._flush(path, batch)
+            if len(batch) == _BATCH_EVENTS or (batch and size + len(text) > _BATCH_BYTES):
+                yield batch
                 batch, size = [], 0
-            batch.append((entry, event.run_id, line))
-            size += len(line) + 1
-        self._flush(path, batch)
+            batch.append(_Line(entry, event.run_id, text))
+            size += len(text) + 1
+        yield batch
 
-    def _flush(self, path: Path, batch: list[tuple[Entry, str, bytes]]) -> None:
-        if not batch:
-            return
-        receipt = self.post(b"\n".join(line for _, _, line in batch))
+    def _count(self, path: Path, batch: list[_Line], receipt: dict[str, Any]) -> None:
         self.events += receipt["accepted"]
         self.duplicates += receipt["duplicates"]
         reasons = {rejection["index"]: rejection["reason"] for rejection in receipt["rejected"]}
-        for index, (entry, run_id, _) in enumerate(batch):
+        for index, line in enumerate(batch):
             if index in reasons:
-                self._report(path, entry, reasons[index])
+                self._report(path, line.entry, reasons[index])
             else:
-                self.runs.add(run_id)
+                self.runs.add(line.run_id)
 
     def _report(self, path: Path, entry: Entry, reason: str) -> None:
         self.problems += 1
