@@ -267,15 +267,15 @@ def upgrade() -> None:
             postgresql_where=sa.text("status <> 'resolved'"),
         )
         batch_op.create_index(
-            "ix_incidents_to_review",
-            ["review_at"],
+            "ix_incidents_review_at",
+            ["project_id", "review_at"],
             unique=False,
             sqlite_where=sa.text("review_at IS NOT NULL"),
             postgresql_where=sa.text("review_at IS NOT NULL"),
         )
         batch_op.create_index(
-            "ix_incidents_to_study",
-            ["study_at"],
+            "ix_incidents_study_at",
+            ["project_id", "study_at"],
             unique=False,
             sqlite_where=sa.text("study_at IS NOT NULL"),
             postgresql_where=sa.text("study_at IS NOT NULL"),
