@@ -228,11 +228,11 @@ def upgrade() -> None:
         ),
         sa.Column("uninhibited_at", sa.Double(), nullable=True),
         sa.Column("usual_share", sa.Double(), nullable=True),
-        sa.Column("weighed_runs", sa.Integer(), nullable=False),
-        sa.Column("weighed_at", sa.Double(), nullable=False),
+        sa.Column("checked_runs", sa.Integer(), nullable=False),
+        sa.Column("checked_at", sa.Double(), nullable=False),
         sa.Column("changed_at", sa.Double(), nullable=False),
         sa.Column("review_at", sa.Double(), nullable=True),
-        sa.Column("study_at", sa.Double(), nullable=True),
+        sa.Column("gather_at", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(
             ["project_id"], ["projects.id"], name=op.f("fk_incidents_project_id")
         ),
@@ -241,6 +241,13 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     with op.batch_alter_table("incidents", schema=None) as batch_op:
+        batch_op.create_index(
+            "ix_incidents_gather_at",
+            ["project_id", "gather_at"],
+            unique=False,
+            sqlite_where=sa.text("gather_at IS NOT NULL"),
+            postgresql_where=sa.text("gather_at IS NOT NULL"),
+        )
         batch_op.create_index(
             "ix_incidents_inhibited",
             ["inhibited_by"],
@@ -272,13 +279,6 @@ def upgrade() -> None:
             unique=False,
             sqlite_where=sa.text("review_at IS NOT NULL"),
             postgresql_where=sa.text("review_at IS NOT NULL"),
-        )
-        batch_op.create_index(
-            "ix_incidents_study_at",
-            ["project_id", "study_at"],
-            unique=False,
-            sqlite_where=sa.text("study_at IS NOT NULL"),
-            postgresql_where=sa.text("study_at IS NOT NULL"),
         )
 
     op.create_table(
