@@ -198,3 +198,15 @@ def test_no_route_reads_an_endless_body_or_trips_on_half_a_character(watch):
         assert (
             watch.http.post("/v1/rules/backtest", content=body, headers=as_json).status_code == 422
         )
+
+
+def test_every_change_that_a_person_makes_is_in_the_audit_log(busy):
+    not_by_people = FOR_AGENTS | CHECK_THEIR_OWN | CHANGE_NOTHING
+    recorded = {}
+    for route, request in routes(busy):
+        if not route.startswith("GET") and route not in not_by_people:
+            before = len(busy.every("/v1/audit"))
+            if busy.http.request(**request).is_success:
+                recorded[route] = len(busy.every("/v1/audit")) > before
+    assert len(recorded) > 10
+    assert [route for route, is_recorded in recorded.items() if not is_recorded] == []

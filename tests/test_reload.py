@@ -30,3 +30,14 @@ def test_a_bad_file_leaves_the_old_rules_running_and_says_so(watch):
     assert len(watch.send(loop())["directives"]) == 1
     watch.reconfigure(THREE_RULES)
     assert watch.get("/v1/rules")["problem"] is None
+
+
+def test_mending_a_new_projects_file_brings_the_main_file_into_force(watch):
+    team, file = watch.new_project("team"), watch.config_file.with_name("team.yaml")
+    watch.reconfigure("projects: {team: team.yaml}")
+    for text, problem in ((one_rule("stps > 1"), "cannot read"), (one_rule("steps > 1"), "stps")):
+        assert problem in watch.get("/v1/rules")["problem"]
+        file.write_text(text)
+        watch.tick()
+        watch.tick()
+    assert (watch.get("/v1/rules")["problem"], rule_names(team)) == (None, ["rule"])

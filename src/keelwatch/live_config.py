@@ -21,13 +21,14 @@ Sections = TypeVar("Sections", bound=ProjectConfig)
 
 @dataclass(frozen=True)
 class _Loaded(Generic[Sections]):
+    text: str
     config: Sections
     engine: Engine
     at: float
 
 
-class _Followed(Generic[Sections]):
-    """One file. With no path, the defaults."""
+class _File(Generic[Sections]):
+    """What is in force of one file. With no path, the defaults."""
 
     def __init__(self, path: Path | None, model: type[Sections], clock: Clock) -> None:
         self.path = path
@@ -35,19 +36,17 @@ class _Followed(Generic[Sections]):
         self.problem: str | None = None
         self._model = model
         self._clock = clock
-        self._version = self._noticed = self._file_version()
+        self._watch()
         self.loaded = self._load(yaml_file.read_text(path) if path else "")
 
     def has_settled_on_a_change(self) -> bool:
         """A change must be seen twice, so that a half-written file is never read."""
-        version, noticed = self._file_version(), self._noticed
-        self._noticed = version
-        return version == noticed != self._version
+        before, self._last_seen = self._last_seen, {p: _version(p) for p in self._read_as}
+        return self._last_seen == before != self._read_as
 
-    def read_again(self) -> _Loaded[Sections] | None:
-        if self.path is None:
-            return None
-        self._version = self._file_version()
+    def read_again(self) -> _Loaded[Sections]:
+        assert self.path is not None
+        self._watch()
         text = yaml_file.read_text(self.path)
         if not text.strip():
             # More likely a failed write than a wish to drop every channel.
@@ -55,16 +54,25 @@ class _Followed(Generic[Sections]):
             raise yaml_file.FileError(str(self.path), [problem])
         return self._load(text)
 
+    def note_failure(self, error: yaml_file.FileError) -> None:
+        """The fault may be in a project's file that this one names. Mending that is a change."""
+        self.problem, at_fault = str(error), Path(error.name)
+        self._read_as = {at_fault: _version(at_fault)} | self._read_as
+
+    def _watch(self) -> None:
+        self._read_as = self._last_seen = {self.path: _version(self.path)} if self.path else {}
+
     def _load(self, text: str) -> _Loaded[Sections]:
         config = yaml_file.load(text, self._model, name=str(self.path))
-        return _Loaded(config, Engine(config), self._clock())
+        return _Loaded(text, config, Engine(config), self._clock())
 
-    def _file_version(self) -> tuple[int, int, int] | None:
-        try:
-            status = self.path.stat() if self.path else None
-        except OSError:
-            return None
-        return (status.st_ino, status.st_mtime_ns, status.st_size) if status else None
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 class LiveConfig:
@@ -75,9 +83,9 @@ class LiveConfig:
         self._clock = clock
         self._name_of = name_of
         self._lock = threading.Lock()
-        self._main = _Followed(path, Config, clock)
-        self._unlisted = _Followed(None, ProjectConfig, clock)
-        self._projects: dict[str, _Followed[ProjectConfig]] = {}
+        self._main = _File(path, Config, clock)
+        self._unlisted = _File(None, ProjectConfig, clock)
+        self._projects: dict[str, _File[ProjectConfig]] = {}
         self._projects = self._files_of(self.main)
 
     @property
@@ -110,33 +118,31 @@ class LiveConfig:
         for file in self._files():
             self._reload(file)
 
-    def _files(self) -> list[_Followed[Any]]:
-        return [self._main, *self._projects.values()]
+    def _files(self) -> list[_File[Any]]:
+        return [self._main, *self._projects.values()] if self.path else []
 
-    def _file(self, project_id: int) -> _Followed[Any]:
+    def _file(self, project_id: int) -> _File[Any]:
         name = self._name_of(project_id)
         return self._main if name == DEFAULT_PROJECT else self._projects.get(name, self._unlisted)
 
-    def _reload(self, file: _Followed[Any]) -> None:
+    def _reload(self, file: _File[Any]) -> None:
         with self._lock:
             try:
                 loaded = file.read_again()
-                if loaded and file is self._main:
+                if file is self._main:
                     self._projects = self._files_of(loaded.config)
             except yaml_file.FileError as error:
-                file.problem = str(error)
+                file.note_failure(error)
                 log.error("the configuration was not reloaded, and the old one stays:\n%s", error)
                 return
-            if loaded:
-                file.loaded, file.problem = loaded, None
+            is_news = file is self._main or file.problem or loaded.text != file.loaded.text
+            file.loaded, file.problem = loaded, None
+            if is_news:
                 log.info("reloaded %s: %d rules", file.path, len(loaded.config.incidents))
 
-    def _files_of(self, main: Config) -> dict[str, _Followed[ProjectConfig]]:
-        files = {}
-        for name, path in main.project_files(self.path).items():
-            known = self._projects.get(name)
-            is_same = known is not None and known.path == path
-            files[name] = (
-                known if known and is_same else _Followed(path, ProjectConfig, self._clock)
-            )
-        return files
+    def _files_of(self, main: Config) -> dict[str, _File[ProjectConfig]]:
+        known = {(name, file.path): file for name, file in self._projects.items()}
+        return {
+            name: known.get((name, path)) or _File(path, ProjectConfig, self._clock)
+            for name, path in main.project_files(self.path).items()
+        }

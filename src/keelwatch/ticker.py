@@ -11,7 +11,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.incidents.upkeep import expire_directives, tend_incidents
+from keelwatch.incidents.upkeep import advance_incidents, expire_directives
 from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
@@ -96,12 +96,13 @@ class Ticker:
             self._turns.refresh()
         with _duty("check on silent runs"):
             _work_off(partial(self._recorder.sweep, downtime.end))
-        with _duty("tend incidents"), self._database.write() as tx:
-            expire_directives(tx, self._lifecycle)
-            for project_id in with_incidents(tx):
-                tend_incidents(
-                    tx, self._lifecycle, project_id, self._config.of(project_id), downtime
-                )
+        with _duty("advance incidents"):
+            with self._database.write() as tx:
+                expire_directives(tx, self._lifecycle)
+                projects = with_incidents(tx)
+            for project_id in projects:
+                rulebook = self._config.of(project_id)
+                advance_incidents(self._database, self._lifecycle, project_id, rulebook, downtime)
 
     def do_duties(self, *which: str) -> None:
         """Those named, or all. Each is scheduled apart, because some wait on the network."""

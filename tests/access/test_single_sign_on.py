@@ -19,6 +19,8 @@ class Provider(Loopback):
     """An OpenID Connect provider that signs in whoever `claims` describes."""
 
     key = KEY
+    # What it tells only at its user info endpoint, as the standard allows.
+    user_info = None
 
     def answer(self, call):
         if call.path == "/authorize":
@@ -29,7 +31,11 @@ class Provider(Loopback):
             return self._redeem(dict(parse_qsl(call.body.decode())))
         if call.path == "/keys":
             return 200, {"keys": [KEY.as_dict(private=False)]}
+        if call.path == "/me":
+            assert call.headers["authorization"] == "Bearer a"
+            return 200, self.user_info or self.claims
         paths = {
+            "userinfo_endpoint": "/me",
             "authorization_endpoint": "/authorize",
             "token_endpoint": "/token",
             "jwks_uri": "/keys",
@@ -110,3 +116,23 @@ def test_another_browser_cannot_finish_an_attempt(watch, provider):
     assert victim.get(callback).status_code == 401
     victim.get("/sso/start")
     assert victim.get(callback).status_code == 401
+
+
+def test_what_the_id_token_leaves_out_is_asked_of_the_provider(watch, provider):
+    for user_info, status in ((SAM, 200), (SAM | {"sub": "somebody else"}, 401)):
+        provider.user_info = user_info
+        browser, _ = sign_in(watch, provider, {"sub": SAM["sub"]})
+        assert browser.get("/v1/summary").status_code == status
+    assert watch.every("/v1/audit", action="session.open")[0]["actor"] == SAM["email"]
+
+
+def test_a_refusal_says_who_was_seen_as_text(watch, provider):
+    _, reply = sign_in(watch, provider, {"sub": "2", "preferred_username": "<b>", "groups": [{}]})
+    assert (reply.status_code, "signed in as &lt;b&gt;" in reply.text) == (403, True)
+
+
+def test_an_attempt_begins_at_the_public_address(watch):
+    with httpx.Client(trust_env=False, headers={"host": "another-name.test"}) as browser:
+        moved = browser.get(f"{watch.url}/sso/start?next=/ui/runs").headers["location"]
+        assert moved.startswith(f"{watch.url}/sso/start?next=%2Fui%2Fruns")
+        assert "/authorize" in browser.get(moved).headers["location"]

@@ -54,3 +54,10 @@ def test_a_sub_path_works_whether_or_not_the_proxy_strips_it(start):
     assert "/agents/openapi.json" in docs
     assert "https://" not in docs
     assert status_of(watch, "/agents/docs/assets/swagger-ui-bundle.js") == 200
+
+
+def test_the_list_of_tokens_comes_in_pages(watch):
+    for role in ("agent", "viewer"):
+        watch.token(role)
+    assert len(watch.get("/v1/tokens", limit=2)["items"]) == 2
+    assert [t["role"] for t in watch.every("/v1/tokens", limit=2)] == ["admin", "agent", "viewer"]

@@ -64,3 +64,19 @@ def test_prometheus_gets_rates_and_health_and_no_rate_that_is_unknown(watch, rec
     }
     assert {key: samples.get(key) for key in expected} == expected
     assert not any(key[0] == "keelwatch_recovery_rate" for key in samples)
+
+
+def test_the_log_is_paged_and_filtered_and_a_refused_export_spares_the_file(watch, tmp_path):
+    for seconds in (0, 0, 0, 5, 0):
+        watch.advance(seconds)
+        watch.token("viewer")
+    created = watch.every("/v1/audit", action="token.create", limit=2)
+    assert [entry["target"] for entry in created] == ["6", "5", "4", "3", "2"]
+    assert len(watch.every("/v1/audit", action="token.create", until="3s", limit=2)) == 3
+    listed = keelwatch("audit", "list", "--actor", "admin", "--limit", 4, **at(watch))
+    assert (listed.stdout.count("token.create"), "raise --limit" in listed.stderr) == (4, True)
+
+    file = tmp_path / "audit.jsonl"
+    file.write_text("last month's")
+    assert keelwatch("audit", "export", "--since", "soon", "-o", file, **at(watch)).exit_code == 1
+    assert file.read_text() == "last month's"

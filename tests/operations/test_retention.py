@@ -2,8 +2,12 @@ import random
 from itertools import count
 
 import pytest
+from sqlalchemy import func, select
 
-from tests.support.events import THREE_RULES, call, event, finished, loop
+from keelwatch.store.tables.base import Table
+from keelwatch.store.tables.releases import Rollback
+from tests.support.client import ADMIN_TOKEN
+from tests.support.events import THREE_RULES, call, event, finished, loop, timed_calls
 from tests.support.harness import START
 
 pytestmark = pytest.mark.storage
@@ -76,3 +80,99 @@ def test_disk_use_levels_off_and_a_lower_limit_gives_space_back(start, new_store
         watch.prune()
         watch.server.database.empty_log()
         assert file.stat().st_size < sizes[-1] / 2
+
+
+def test_content_is_still_pruned_after_every_event_has_gone(start):
+    watch = start("retention: {content: 1d, events: 2d}")
+    watch.send(loop("first", times=5))
+    after(watch, 86400 + 60)
+    after(watch, 86400)
+    watch.send(call())
+    after(watch, 86400 + 60)
+    assert "args" not in watch.get("/v1/runs/r/events")["items"][0]
+
+
+def test_the_runs_of_an_unresolved_incident_are_the_last_to_go_for_size(start):
+    watch = start(THREE_RULES + "retention: {runs: {max_size: 50kB}}")
+    watch.send([*loop("stuck"), finished("stuck", "killed")])
+    watch.advance(1)
+    watch.send([finished(f"run-{number}") for number in range(300)])
+    watch.prune()
+    kept = {run["run_id"] for run in watch.every("/v1/runs")}
+    assert ("stuck" in kept, 10 < len(kept) < 100) == (True, True)
+
+
+# Every other table must be pruned: fill it in `use_everything`, and see it emptied.
+CANNOT_GROW = {
+    "projects": "only an administrator adds one",
+    "duties": "a row for each kind of background work",
+    "marks": "likewise",
+    "recurring_calls": "a row for each configured call",
+    "channel_states": "a row for each configured channel",
+    "callbacks": "each new one removes the old ones",
+    "watches": "a row only while a window rule is pending, firing or lately recovered",
+    "rollup_deltas": "merged into rollups within seconds",
+}
+SHORT = "retention: {content: 1d, events: 1d, runs: 1d, rollups: 1d}\n"
+
+
+def rows_by_table(watch):
+    with watch.server.database.read() as tx:
+        return {
+            name: tx.scalar(select(func.count()).select_from(table))
+            for name, table in Table.metadata.tables.items()
+            if name not in CANNOT_GROW
+        }
+
+
+def use_everything(watch):
+    watch.send([*loop("stuck"), finished("stuck", "killed")])
+    watch.send([*timed_calls(20, 15_000, "slow"), finished("slow")])
+    for release in ("1", "2"):
+        watch.send(finished(f"of-{release}", release=release))
+        watch.advance(10)
+    scenarios = [{"name": "n", "status": "passed"}]
+    report = {"service": "refund", "release": "2", "suite": "s", "scenarios": scenarios}
+    watch.post("/v1/evaluations", report)
+    watch.post("/v1/silences", {"reason": "r", "service": "other", "duration": "1h"})
+    watch.post("/v1/holds", {"kind": "pause", "service": "other", "duration": "1h"})
+    watch.post("/v1/tokens", {"name": "brief", "role": "viewer", "expires_in": "1h"})
+    watch.server.tokens.open_session(watch.server.tokens.check(ADMIN_TOKEN), 3600)
+    with watch.server.database.write() as tx:
+        blank = {"uid": "u", "project_id": 1, "number": 1, "actor": "a", "automatic": False}
+        times = {"created_at": tx.now, "due_at": tx.now}
+        tx.add(Rollback(release_id=2, target_id=1, status="sent", **blank, **times))
+
+
+def test_every_table_is_pruned_or_cannot_grow(start, receiver):
+    watch = start(THREE_RULES + SHORT + receiver.as_channel())
+    assert CANNOT_GROW.keys() <= Table.metadata.tables.keys()
+    use_everything(watch)
+    for incident in watch.incidents():
+        watch.post(f"/v1/incidents/{incident['id']}/resolve")
+    watch.advance(30)
+    filled = rows_by_table(watch)
+
+    after(watch, 399 * 86400)
+    later = rows_by_table(watch)
+    assert [name for name in filled if not filled[name] + later[name]] == []
+    for name in ("incidents", "timeline", "evidence", "outbox", "releases", "audit_log"):
+        assert later[name] == filled[name], name
+
+    after(watch, 2 * 86400)
+    left = {name: rows for name, rows in rows_by_table(watch).items() if rows}
+    assert left == {"tokens": 1, "audit_log": 1}, "the admin's token, and the rules in force"
+
+
+def test_what_is_still_in_use_outlives_its_age(start, receiver):
+    receiver.status = 500
+    limits = "retention: {incidents: 1m, releases: 1m, audit: 1m}\n"
+    watch = start(THREE_RULES + limits + receiver.as_channel())
+    use_everything(watch)
+    watch.post("/v1/holds", {"kind": "pause", "service": "third"})
+    watch.post("/v1/incidents", {"title": "unsent", "service": "fourth", "severity": "critical"})
+    watch.post(f"/v1/incidents/{watch.incidents()[0]['id']}/resolve")
+    watch.advance(90)
+    before = rows_by_table(watch)
+    watch.prune()
+    assert rows_by_table(watch) == before | {"audit_log": 1}

@@ -1,5 +1,7 @@
 import pytest
+from sqlalchemy import text
 
+from keelwatch.store.migrate import stored_revision
 from tests.support.commands import keelwatch
 from tests.support.events import call, loop
 from tests.support.harness import START, Harness
@@ -65,3 +67,10 @@ def test_what_is_not_a_whole_backup_is_refused(watch, tmp_path):
         result = keelwatch("store", "restore", backup, **variables(tmp_path / "new"))
         assert (result.exit_code, "not a whole Keelwatch backup" in result.output) == (1, True)
     assert "no store" in keelwatch("store", "backup", "x.db", **variables(tmp_path / "none")).output
+
+
+def test_a_backup_leaves_the_store_of_another_version_as_it_is(watch, tmp_path):
+    with watch.server.database.write() as tx:
+        tx.exec(text("UPDATE alembic_version SET version_num = '0000'"))
+    assert keelwatch("store", "backup", tmp_path / "b.db", **own_variables(watch)).exit_code == 0
+    assert stored_revision(watch.server.database) == "0000"

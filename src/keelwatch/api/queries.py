@@ -2,25 +2,27 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Sequence
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from fastapi import Path
 from pydantic import BaseModel, Field
+from sqlmodel.sql.expression import SelectOfScalar
 
 from keelwatch.api.errors import RequestError
 from keelwatch.api.times import parse_moment
+from keelwatch.store.database import Transaction
 
 Item = TypeVar("Item")
 Row = TypeVar("Row")
 RowId = Annotated[int, Path(ge=0, le=2**63 - 1)]
-_Name = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
+Name = Annotated[str, Field(max_length=1024, pattern=r"^[^\x00]*$")]
 _Position = tuple[float, Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]
 
 
 class Filters(BaseModel):
-    service: _Name | None = None
-    environment: _Name | None = None
+    service: Name | None = None
+    environment: Name | None = None
     since: str | None = Field(default=None, description="A length of time such as `1h`, or a time.")
     until: str | None = Field(default=None, description="Like `since`. Default: no end.")
 
@@ -48,6 +50,16 @@ class Paging(BaseModel):
         if len(rows) <= self.limit:
             return rows, None
         return rows[: self.limit], cursor_at(sort_key(rows[self.limit - 1]))
+
+    def newest_first(
+        self, tx: Transaction, query: SelectOfScalar[Row], key: Any, view: Callable[[Row], Item]
+    ) -> "Page[Item]":
+        """One page of a table's rows, by its serial column `key`."""
+        if position := self.position():
+            query = query.where(key < position[1])
+        rows = tx.exec(query.order_by(key.desc()).limit(self.limit + 1)).all()
+        page, cursor = self.cut(rows, lambda row: (0, getattr(row, key.name)))
+        return Page(items=list(map(view, page)), next=cursor)
 
 
 def cursor_at(position: tuple[float, int]) -> str:

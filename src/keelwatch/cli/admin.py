@@ -78,7 +78,8 @@ def export_log(since: Since = None, until: Until = None, output: OutputFile = No
     first = next(chunks, b"")  # A refusal must not empty a file that is there.
     try:
         with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
-            file.writelines(chain([first], chunks))
+            for chunk in chain([first], chunks):
+                file.write(chunk)
     except OSError as error:
         fail(f"Cannot write {output or 'the output'}: {error.strerror}")
 

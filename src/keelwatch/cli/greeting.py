@@ -37,9 +37,8 @@ def greeting(server: Server) -> str:
         "",
     ]
     if tokens.admin_file is None:
-        return "\n".join(
-            [*lines, f"Sign in at {server.links.board} with KEELWATCH_ADMIN_TOKEN.", ""]
-        )
+        lines += [f"Sign in at {server.links.board} with KEELWATCH_ADMIN_TOKEN.", ""]
+        return "\n".join(lines)
 
     lines += ["Open the board (this link works for an hour):", f"  {sign_in_link(server)}", ""]
     # Tokens are printed once only, so that they are not in the log of every restart.
@@ -47,9 +46,8 @@ def greeting(server: Server) -> str:
         lines += [f"Your admin token, also kept in {tokens.admin_file}:", f"  {tokens.admin}", ""]
     else:
         lines += [f"Your admin token is in {tokens.admin_file}", ""]
-    agent_token = (
-        tokens.agent or f"$(cat {shlex.quote(str(tokens.admin_file.with_name('agent-token')))})"
-    )
+    agent_file = shlex.quote(str(tokens.admin_file.with_name("agent-token")))
+    agent_token = tokens.agent or f"$(cat {agent_file})"
     lines += [
         "Paste this where your agent runs:",
         f"  export KEELWATCH_URL={base}",

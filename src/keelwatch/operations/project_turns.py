@@ -26,7 +26,7 @@ _BUSY = union(
     select(col(RollupDelta.project_id)),
     select(col(WatchRow.project_id)),
     select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED),
-    select(col(Incident.project_id)).where(col(Incident.study_at).is_not(None)),
+    select(col(Incident.project_id)).where(col(Incident.gather_at).is_not(None)),
     select(col(Message.project_id)).where(PENDING),
     select(col(Rollback.project_id)).where(PENDING),
 )

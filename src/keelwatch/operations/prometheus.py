@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 from sqlalchemy import func
@@ -20,7 +20,11 @@ from keelwatch.store.tables.outbox import MESSAGE_IS_PENDING, Message
 from keelwatch.store.tables.timers import Duty
 
 WINDOWS = ("5m", "1h")
-_RATES = ("task_completion_rate", "verified_completion_rate", "recovery_rate")
+_RATES = {
+    "task_completion_rate": "Of ended runs, those completed and not marked as wrong",
+    "verified_completion_rate": "Of ended runs, those completed and marked as right",
+    "recovery_rate": "Of ended runs that hit trouble, those completed",
+}
 
 
 class Exposition:
@@ -37,18 +41,9 @@ class Exposition:
         self._problem = problem
 
     def render(self, project_id: int) -> bytes:
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(
-            _Collected(
-                [
-                    *self._of_node(project_id),
-                    *self._of_store(project_id),
-                    *self._of_agents(project_id),
-                ]
-            )
-        )
-        return generate_latest(registry)
+        parts = (self._of_node, self._of_store, self._of_agents)
+        own = [metric for part in parts for metric in part(project_id)]
+        return generate_latest(_Collected([*ProcessCollector(registry=None).collect(), *own]))
 
     def _of_node(self, project_id: int) -> Iterator[Metric]:
         yield _gauge("build_info", "The version that is running", ["version"], {(__version__,): 1})
@@ -80,30 +75,16 @@ class Exposition:
             MESSAGE_IS_PENDING, Message.project_id == project_id
         )
         with self._database.read() as tx:
-            unresolved = {
-                (severity, status): n
-                for severity, status, n in tx.exec(
-                    incidents.group_by(col(Incident.severity), col(Incident.status))
-                )
-            }
+            counts = tx.exec(incidents.group_by(col(Incident.severity), col(Incident.status))).all()
             backlog = tx.exec(waiting.group_by(col(Message.channel))).all()
-            ticked_at = tx.exec(select(func.max(Duty.ran_at))).one()
+            ticked = {(): tx.exec(select(func.max(Duty.ran_at))).one()}
+        unresolved = {(severity, status): count for severity, status, count in counts}
+        messages = {(channel,): count for channel, count, _ in backlog}
+        ages = {(channel,): tx.now - oldest for channel, _, oldest in backlog}
         yield _gauge("incidents", "Unresolved incidents", ["severity", "status"], unresolved)
-        yield _gauge(
-            "outbox_messages",
-            "Messages not yet delivered",
-            ["channel"],
-            {(name,): n for name, n, _ in backlog},
-        )
-        yield _gauge(
-            "outbox_oldest_seconds",
-            "The age of the oldest of them",
-            ["channel"],
-            {(name,): tx.now - at for name, _, at in backlog},
-        )
-        yield _gauge(
-            "last_tick_timestamp_seconds", "When any node last ticked", [], {(): ticked_at}
-        )
+        yield _gauge("outbox_messages", "Messages not yet delivered", ["channel"], messages)
+        yield _gauge("outbox_oldest_seconds", "The age of the oldest of them", ["channel"], ages)
+        yield _gauge("last_tick_timestamp_seconds", "When any node last ticked", [], ticked)
 
     def _of_agents(self, project_id: int) -> Iterator[Metric]:
         labels = ["service", "environment", "window"]
@@ -112,11 +93,11 @@ class Exposition:
             for window in WINDOWS
             for figure in self._metrics.services(project_id, Filters(since=window))
         }
-        for name in ("ended", *_RATES):
-            values = {key: getattr(figure, name) for key, figure in figures.items()}
-            yield _gauge(
-                "runs_ended" if name == "ended" else name, f"{name} over the window", labels, values
-            )
+        ended = {key: figure.ended for key, figure in figures.items()}
+        yield _gauge("runs_ended", "Runs that ended in the window", labels, ended)
+        for name, meaning in _RATES.items():
+            rates = {key: getattr(figure, name) for key, figure in figures.items()}
+            yield _gauge(name, meaning, labels, rates)
         own = {
             (*key, name): rate
             for key, figure in figures.items()

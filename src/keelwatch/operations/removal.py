@@ -6,7 +6,7 @@ from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.base import Table
 
-RUNS_AT_ONCE = 100
+RUNS_AT_ONCE = 400
 
 
 def remove_runs(tx: Transaction, run_keys: Sequence[int]) -> None:

@@ -33,14 +33,8 @@ class Lease:
     def claim(self, tx: Transaction) -> Downtime | None:
         """Take or renew the lease. None means that another node holds it."""
         if not self._has_asked:
-            blank = {
-                "holder": "",
-                "leased_until": 0,
-                "ran_at": tx.now,
-                "down_from": 0,
-                "resumed_at": 0,
-            }
-            bulk.insert_new(tx, Duty, [{"name": self._name, **blank}])
+            free = {"holder": "", "leased_until": 0, "down_from": 0, "resumed_at": 0}
+            bulk.insert_new(tx, Duty, [{"name": self._name, "ran_at": tx.now, **free}])
         self._has_asked = True
 
         is_free = or_(col(Duty.holder) == self._holder, col(Duty.leased_until) <= tx.now)

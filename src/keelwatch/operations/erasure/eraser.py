@@ -1,10 +1,6 @@
 """Finds the runs that a request means, and deletes them."""
 
-from collections.abc import Iterator
-
 from pydantic import BaseModel, Field
-from sqlalchemy import select
-from sqlmodel import col
 
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller
@@ -16,10 +12,10 @@ from keelwatch.operations.erasure import evaluations, incidents
 from keelwatch.operations.removal import RUNS_AT_ONCE, remove_runs
 from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Database, Transaction
+from keelwatch.store.labelled_runs import labelled_runs
 from keelwatch.store.tables.erasure import RemovedExample
 from keelwatch.store.tables.runs import RunRow
 
-_SCAN_AT_ONCE = 2000
 _CHILDREN = "SELECT run_id FROM {table} WHERE project_id = ? AND parent_run_id IN ({{list}})"
 
 
@@ -31,7 +27,7 @@ class Erased(BaseModel):
 class Eraser:
     """A run takes its child runs with it. Counts of calls and tokens stay in the rollups."""
 
-    def __init__(self, database: Database, _: object = None) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def erase_run(self, caller: Caller, run_id: str) -> Erased:
@@ -45,7 +41,9 @@ class Eraser:
 
     def erase_label(self, caller: Caller, name: str, value: str) -> Erased:
         caller.require("administer")
-        run_ids = list(self._labelled(caller.project_id, name, value))
+        run_ids = list(labelled_runs(self._database, caller.project_id, name, value))
+        with self._database.read() as tx:
+            run_ids += incidents.removed_examples_labelled(tx, caller.project_id, name, value)
         # The value is what identifies a person, so the audit log does not get it.
         self._record(caller, f"label {name}", runs=len(run_ids))
         return self._erase(caller.project_id, run_ids, label=(name, value))
@@ -53,23 +51,6 @@ class Eraser:
     def _record(self, caller: Caller, target: str, **detail: int) -> None:
         with self._database.write() as tx:
             audit.record(tx, caller.project_id, caller.name, "runs.erase", target, **detail)
-
-    def _labelled(self, project_id: int, name: str, value: str) -> Iterator[str]:
-        with self._database.read() as tx:
-            yield from incidents.removed_examples_labelled(tx, project_id, name, value)
-        key, after, needle = col(RunRow.key), 0, value.encode()
-        query = select(key, col(RunRow.project_id), col(RunRow.run_id), col(RunRow.state))
-        query = query.order_by(key).limit(_SCAN_AT_ONCE)
-        while True:
-            with self._database.read() as tx:
-                rows = bulk.fetch(tx, query.where(key > after))
-            if not rows:
-                return
-            after = rows[-1][0]
-            for _, owner, run_id, state in rows:
-                is_likely = owner == project_id and needle in state
-                if is_likely and run_rows.decode_state(state).labels.get(name) == value:
-                    yield run_id
 
     def _erase(
         self, project_id: int, run_ids: list[str], label: tuple[str, str] | None = None

@@ -106,10 +106,10 @@ def _wipe(
     kept = [label_set for label_set in incident.label_sets if labels.isdisjoint(label_set.items())]
     if kept != incident.label_sets:
         # Its routes are then worked out afresh from the runs that remain.
-        incident.label_sets, incident.weighed_runs, incident.weighed_at = kept, 0, 0.0
-    if incident.study_at is not None:
+        incident.label_sets, incident.checked_runs, incident.checked_at = kept, 0, 0.0
+    if incident.gather_at is not None:
         # Moving this also discards any gathering that is under way.
-        incident.study_at = tx.now + 1
+        incident.gather_at = tx.now + 1
     if row := tx.get(EvidenceRow, incident.id):
         evidence, named = Evidence.model_validate(row.data), {"=".join(pair) for pair in labels}
         evidence.examples = [run for run in evidence.examples if run.run_id not in run_ids]

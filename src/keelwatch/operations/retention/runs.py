@@ -12,7 +12,7 @@ from keelwatch.operations.retention.settings import Retention
 from keelwatch.store import bulk
 from keelwatch.store.database import Database
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident, IncidentRun
-from keelwatch.store.tables.runs import RunRow
+from keelwatch.store.tables.runs import RunRow, RunStateRow
 
 # What a row takes beyond its state, indexes included.
 _ROW_OVERHEAD = 600
@@ -32,8 +32,9 @@ def prune_runs(database: Database, retention: Retention) -> Pruning:
     while _remove_oldest(database, RUNS_AT_ONCE, is_old, ~_IS_IN_UNRESOLVED_INCIDENT):
         yield
 
+    size = func.length(RunStateRow.state) + _ROW_OVERHEAD
     with database.read() as tx:
-        at_most, row_size = sample_ends(tx, _KEY, func.length(RunRow.state) + _ROW_OVERHEAD)
+        at_most, row_size = sample_ends(tx, col(RunStateRow.run_key), size)
         if not excess_rows(at_most, row_size, limits.max_size):
             return 0
         rows = tx.connection().execute(select(func.count(_KEY))).scalar_one()

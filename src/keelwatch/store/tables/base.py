@@ -2,14 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Double,
-    Index,
-    Integer,
-    MetaData,
-    text,
-)
+from sqlalchemy import BigInteger, Double, Index, Integer, MetaData, text
 from sqlmodel import Field, SQLModel
 
 BIG: Any = BigInteger().with_variant(Integer(), "sqlite")
