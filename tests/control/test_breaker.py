@@ -83,3 +83,14 @@ def test_the_share_of_runs_that_completed_after_an_action(watch):
     figures = ("runs", "applied", "declined", "ended", "completed", "completion_rate")
     assert [repaired[name] for name in figures] == [5, 4, 1, 3, 1, 1 / 3]
     assert (stopped["pending"], stopped["completion_rate"]) == (1, None)
+
+
+def test_resuming_one_environment_does_not_excuse_the_kills_in_another(watch):
+    watch.send(completed("a", 10) + killed("b", 19))
+    watch.advance(2)
+    staging = {"kind": "suspension", "rule": "stuck_loop", "environment": "staging"}
+    watch.post(f"/v1/holds/{watch.post('/v1/holds', staging)['id']}/lift")
+    watch.advance(2)
+    watch.send(killed("c", 1))
+    watch.advance(2)
+    assert [hold["environment"] for hold in watch.every("/v1/holds")] == ["default"]

@@ -16,7 +16,7 @@ from keelwatch.rules.orders import Orders, Standing
 from keelwatch.store.tables.incidents import Incident
 from tests.support.agents import calls_until_killed, eventually, offline, record
 from tests.support.client import ADMIN_TOKEN
-from tests.support.events import THREE_RULES, call, loop, timed_calls
+from tests.support.events import THREE_RULES, call, event, finished, loop, timed_calls
 
 APPROVALS = "constraints:\n  large:\n    when: amount > $500\n    needs_approval: true\n"
 
@@ -68,6 +68,20 @@ def test_a_kill_is_one_directive_and_reaches_children_in_other_processes(watch):
     orders = watch.get("/v1/orders", service="refund")["directives"]
     assert sorted(order["run_id"] for order in orders) == ["child", "grandchild", "r"]
     assert watch.get("/v1/orders", service="refund", environment="staging")["directives"] == []
+
+
+@pytest.mark.storage
+def test_an_incidents_kill_reaches_live_descendants_past_ended_ones_and_can_be_tried_anew(watch):
+    family = [call("child", parent_run_id="r"), call("grandchild", parent_run_id="child")]
+    watch.send([call(), event("rule_fired", rule="odd"), *family, finished("child"), call("other")])
+    path = f"/v1/incidents/{watch.incidents()[0]['id']}/kill"
+    (first,) = watch.post(path)["items"]
+    orders = watch.get("/v1/orders", service="refund")["directives"]
+    assert sorted(order["run_id"] for order in orders) == ["grandchild", "r"]
+    assert watch.post(path)["items"] == [first]
+    watch.send([event("action_result", directive_id=first["id"], status="failed")])
+    watch.post(path)
+    assert sorted(outcomes(watch, "r")) == [("kill_agent", "failed"), ("kill_agent", "pending")]
 
 
 def test_a_paused_service_waits_until_it_is_resumed(watch, connect, background):

@@ -5,12 +5,14 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 
 from keelwatch import BudgetSpent, CallBlocked, RunKilled
+from keelwatch.sdk.backend import order_poller
 from tests.support.agents import calls_until_killed, eventually, offline
 from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, event, one_rule
@@ -157,6 +159,43 @@ def test_events_outlast_an_outage_and_the_oldest_make_room(watch, connect):
     assert kept["events"] + cramped.dropped in (102, 103)  # With or without a heartbeat.
 
 
+def test_large_results_give_way_before_whole_events_do(watch, connect):
+    client = connect(watch, buffer_bytes=200_000)
+    watch.__exit__()
+    read = client.tool(name="read")(lambda n: f"{n:>5}" * 2000)
+    with client.run("r"):
+        for n in range(100):
+            read(n)
+    watch.__enter__()
+    eventually(client.flush)
+    assert (watch.run()["tool_calls"], watch.run()["fired"], client.dropped) == (100, [], 0)
+    first, *_, last = (e for e in watch.every("/v1/runs/r/events") if e["type"] == "tool_call")
+    assert first["result"] == "    0" * 2000
+    assert "left out" in last["result"]
+
+
+def test_constraints_that_came_in_time_bind_the_first_run_however_slow_to_read(
+    start, connect, monkeypatch
+):
+    read = order_poller.from_document
+    is_reading, wait_for_answer = threading.Event(), order_poller.OrderPoller.wait_for_answer
+
+    def read_slowly(*parts):
+        is_reading.set()
+        time.sleep(0.05)
+        return read(*parts)
+
+    def run_out_of_time(poller, _):
+        is_reading.wait(30)
+        wait_for_answer(poller, 0)
+
+    monkeypatch.setattr(order_poller, "from_document", read_slowly)
+    monkeypatch.setattr(order_poller.OrderPoller, "wait_for_answer", run_out_of_time)
+    client = connect(start("constraints:\n  safe: {deny: shell}\n"))
+    with client.run(), pytest.raises(CallBlocked):
+        client.tool(name="shell")(lambda: None)()
+
+
 def test_built_in_rules_that_stood_in_for_an_absent_server_add_no_incident(watch, connect):
     watch.__exit__()
     client = connect(watch)
@@ -183,6 +222,7 @@ def test_a_server_that_refuses_or_never_answers_breaks_nothing(watch, connect, c
 FORKING_AGENT = """
 import multiprocessing, os, sys
 import keelwatch
+keelwatch.Client("unconnected", offline=True)
 assert "httpx" not in sys.modules
 
 watch = keelwatch.Client("refund")

@@ -197,3 +197,25 @@ def test_a_server_that_refuses_the_result_loses_nothing_and_passes_nothing(evalu
     result = evaluate(ECHO, ORDERS, **viewer)
     assert (result.exit_code, result.problems) == (2, {})
     assert not result.data["assessment"]["gate_passed"]
+
+
+@pytest.mark.parametrize(("define", "wait"), [("def", ""), ("async def", "await ")])
+def test_a_slow_fault_counts_towards_the_tools_timeout(evaluate, define, wait):
+    agent = f"""
+        @watch.tool(timeout=0.5)
+        {define} lookup():
+            return "found"
+
+        {define} run(task):
+            try:
+                return {wait}lookup()
+            except keelwatch.ToolTimeout:
+                return "gave up"
+    """
+    cases = {"found": 0.01, "gave up": 30}
+    scenarios = [
+        {"name": said, "input": "", "expect": said, "faults": [{"kind": "slow", "delay": delay}]}
+        for said, delay in cases.items()
+    ]
+    suite = {"defaults": {"allow": "tool_time_limit"}, "scenarios": scenarios}
+    assert evaluate(agent, suite, "--isolate").problems == {}

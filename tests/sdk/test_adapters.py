@@ -96,6 +96,43 @@ def test_a_nudge_reaches_the_next_turn_of_the_model_switched_to(shop):
     assert [e["model"] for e in recording.events("model_call")] == ["gpt-4o", "gpt-4o-mini"]
 
 
+def test_a_tool_that_the_model_made_up_is_a_denied_step(shop):
+    # OpenAI Agents ends its run over it, and the others tell the model.
+    with record() as recording, suppress(Exception), shop.watch.run():
+        shop.serve(Script(("make_coffee", {}), ORDER))
+    denied = [(e["tool"], e["by"]) for e in recording.events("tool_denied")]
+    assert denied == [("make_coffee", "unknown_tool")]
+
+
+def test_a_model_call_that_fails_is_counted(shop):
+    with record() as recording, suppress(Exception), shop.watch.run():
+        shop.serve(Script(ORDER, ValueError("no credit")))
+    calls = [(e["model"], e.get("error")) for e in recording.events("model_call")]
+    assert calls == [("gpt-4o", None), ("gpt-4o", "ValueError: no credit")]
+
+
+def test_a_stream_that_fails_to_open_is_counted():
+    pytest.importorskip("pydantic_ai")
+    from pydantic_ai import Agent
+    from pydantic_ai.models.function import FunctionModel
+
+    from keelwatch.sdk.adapters.pydantic_ai import Guard
+
+    async def refuse(*_):
+        raise ValueError("no credit")
+        yield
+
+    async def stream():
+        agent = Agent(FunctionModel(stream_function=refuse), capabilities=[Guard(watch)])
+        async with watch.run(), agent.run_stream("go"):
+            pass
+
+    watch = offline()
+    with record() as recording, pytest.raises(ValueError, match="no credit"):
+        asyncio.run(stream())
+    assert [e["error"] for e in recording.events("model_call")] == ["ValueError: no credit"]
+
+
 def test_a_graph_built_by_hand_is_guarded_and_an_interrupt_is_no_failure():
     pytest.importorskip("langchain")
     from langgraph.checkpoint.memory import InMemorySaver

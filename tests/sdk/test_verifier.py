@@ -2,12 +2,12 @@ import asyncio
 import json
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from keelwatch import CallBlocked, Verifier
 from tests.support.agents import offline, record, results
+from tests.support.chat_model import ChatModel
 
 
 def saying(*replies):
@@ -115,20 +115,41 @@ def test_an_answer_that_fresh_samples_disagree_with_is_rolled_back(verdict, scor
     assert released == undone
 
 
-def test_an_openai_compatible_endpoint():
-    asked = []
+def test_an_openai_compatible_endpoint(caplog):
+    with ChatModel(key="key") as model:
+        model.reply = lambda _: '{"veto": true, "confidence": 0.9}'
+        url = f"{model.address}/v1"
+        assert calls_made(Verifier.endpoint(url, "judge", api_key="key"))[0] == []
+        assert calls_made(Verifier.endpoint(url, "judge", api_key="wrong"))[0] == [0]
+    assert "no answer (status 401)" in caplog.text
 
-    class Model(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            asked.append((self.path, self.headers["authorization"], body["model"]))
-            message = {"content": '{"veto": true, "confidence": 0.9}'}
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": message}]}).encode())
 
-    with HTTPServer(("127.0.0.1", 0), Model) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        made, _ = calls_made(Verifier.endpoint(url, "small", api_key="key"))
-    assert (made, asked) == ([], [("/v1/chat/completions", "Bearer key", "small")])
+@pytest.mark.parametrize(
+    "url", ["localhost:11434/v1", "", "http://localhost:port", "ftp://localhost"]
+)
+def test_an_address_that_can_never_work_is_refused_at_once(url):
+    with pytest.raises(ValueError, match="must start with http"):
+        Verifier.endpoint(url, "small")
+
+
+def test_async_runs_do_not_queue_for_a_sync_verifier():
+    """The model answers only once all the runs have asked it."""
+    all_have_asked = threading.Barrier(50)
+
+    def model(_):
+        all_have_asked.wait(10)
+        return '{"veto": true, "confidence": 1}'
+
+    watch = offline(verifier=Verifier(model, timeout=30))
+
+    @watch.tool
+    async def wipe(): ...
+
+    async def task():
+        async with watch.run():
+            await wipe()
+
+    async def agent():
+        return await asyncio.gather(*(task() for _ in range(50)), return_exceptions=True)
+
+    assert {type(ending) for ending in asyncio.run(agent())} == {CallBlocked}

@@ -11,14 +11,16 @@ _ids = (f"call_{number}" for number in count())
 
 
 class Script:
-    """Makes the given calls, one a turn, and then says "done". It keeps what it was sent."""
+    """Makes the given calls or raises the given errors, one a turn, and then says "done"."""
 
     def __init__(self, *calls, name="gpt-4o"):
         self.name, self.heard, self._calls = name, [], iter(calls)
 
     def turn(self, messages):
         self.heard.append(str(messages))
-        return next(self._calls, None)
+        if isinstance(call := next(self._calls, None), Exception):
+            raise call
+        return call
 
 
 def pydantic_ai(watch, tools, script, spare):
@@ -124,7 +126,7 @@ def openai_agents(watch, tools, script, spare):
     agent = Agent("refund", model=agents_model(script), tools=[function_tool(t) for t in tools])
     runner = GuardedRunner(watch, {spare.name: agents_model(spare)})
     options = {"max_turns": 40, "run_config": {"tracing_disabled": True}}
-    return asyncio.run(runner.run(agent, "go", **options)).final_output
+    return asyncio.run(runner.run(agent, input="go", **options)).final_output
 
 
 def _shipit(watch, tools, script, spare):

@@ -44,7 +44,7 @@ class Gate:
     limits: dict[str, float]
     api: Api | None
     baseline_file: Report | None
-    query: dict[str, str | None]
+    comparison: dict[str, str | None]
 
     @classmethod
     def of(
@@ -85,7 +85,7 @@ class Gate:
         try:
             if self.api and is_named:
                 assessment = self._keep(self.api, report, events)
-            elif self.query.get("baseline"):
+            elif self.comparison.get("baseline"):
                 fail("To compare with a release, give --service and --release.", CANNOT_TELL)
             elif self.api:
                 typer.echo("Not kept or compared: give --service and --release.", err=True)
@@ -99,15 +99,18 @@ class Gate:
         raise typer.Exit(CANNOT_TELL if has_errors else 0 if assessment.gate_passed else 1)
 
     def _keep(self, api: Api, report: Report, events: Iterable[Event]) -> Assessment:
-        kept = api.post("/v1/evaluations", report.model_dump() | self.query)
+        kept = api.post("/v1/evaluations", report.model_dump() | self.comparison)
         for body in bodies(events):
             receipt = api.request("POST", "/v1/events?origin=evaluation", content=body).json()
             for rejection in receipt["rejected"][:1]:
                 typer.echo(printable(f"An event was not kept: {rejection['reason']}"), err=True)
+        typer.echo(f"Kept as evaluation {kept['id']}.", err=True)
+        if self.baseline_file:
+            return assess(report, self.baseline_file)
         assessment = Assessment(**kept["assessment"])
-        note = "" if assessment.baseline else " Production has none on this suite to compare with."
-        typer.echo(f"Kept as evaluation {kept['id']}.{'' if self.baseline_file else note}", err=True)
-        return assess(report, self.baseline_file) if self.baseline_file else assessment
+        if not assessment.baseline:
+            typer.echo("Production has no evaluation on this suite to compare with.", err=True)
+        return assessment
 
 
 def _read_report(path: Path) -> Report:
@@ -117,5 +120,3 @@ def _read_report(path: Path) -> Report:
         fail(f"Cannot read {path}: {error.strerror}", CANNOT_TELL)
     except (ValueError, LookupError, TypeError):
         fail(f"{path} is not a result that --output wrote.", CANNOT_TELL)
-
-

@@ -115,7 +115,7 @@ def model_at(url: str | None, name: str | None, purpose: str) -> "Model":
     try:
         return Model(url.strip(), name, os.environ.get("KEELWATCH_MODEL_KEY", "").strip())
     except ModelError as error:
-        fail(f"{purpose} needs a model, and {error}.", CANNOT_TELL)
+        fail(f"{purpose} needs a model: {error}.", CANNOT_TELL)
 
 
 def share_in(text: str, option: str) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import RequestError
-from keelwatch.control.runs import RunControl, live_runs_of, open_questions
+from keelwatch.control.kills import live_runs_of
+from keelwatch.control.runs import RunControl, open_questions
 from keelwatch.control.views import ApprovalQuery
 from keelwatch.incidents.hooks import Button
 from keelwatch.rules.orders import APPROVE, DENY

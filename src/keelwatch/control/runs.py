@@ -1,9 +1,8 @@
 """What an operator does to single runs: kills them, and answers what they ask."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import exists, func, tuple_
+from sqlalchemy import exists, tuple_
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
@@ -12,20 +11,18 @@ from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, NotFoundError
 from keelwatch.api.links import Links
 from keelwatch.api.queries import Page
+from keelwatch.control import kills
 from keelwatch.control.views import ApprovalQuery, ApprovalView, OrderView
-from keelwatch.incidents import directives
-from keelwatch.incidents.desk import find_incident
 from keelwatch.incidents.lifecycle import Lifecycle
-from keelwatch.rules.actions import KILL, directive_id
+from keelwatch.incidents.rows import find_incident
+from keelwatch.rules.actions import directive_id
 from keelwatch.rules.orders import APPROVE, ASK_APPROVAL, BY_OPERATOR, DENY, PAUSE, Instruction
-from keelwatch.store import run_rows
+from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.run_rows import StoredRun
 from keelwatch.store.tables.directives import Directive
-from keelwatch.store.tables.incidents import Incident, IncidentRun
+from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import RunRow
-
-_IS_LIVE = col(RunRow.status).in_(["running", "waiting"])
 
 
 class RunControl:
@@ -41,20 +38,21 @@ class RunControl:
             stored = _find(tx, caller.project_id, run_id)
             if stored.run.finish:
                 raise ConflictError(f"the run has already ended as {stored.run.status}")
-            for child in _live_descendants(tx, caller.project_id, stored):
-                _order_kill(tx, caller, child, reason)
             audit.record(tx, caller.project_id, caller.name, "run.kill", run_id, reason=reason)
-            return _order_kill(tx, caller, stored, reason)
+            why = _signed(f"killed by {caller.name}", reason)
+            return kills.order_kills(tx, caller.project_id, [stored], why)[0]
 
     def kill_affected(self, caller: Caller, incident_id: int) -> list[OrderView]:
-        """Kill each live run of an incident."""
+        """Kill each live run of an incident, and its child runs."""
         caller.require("operate")
         with self._database.write() as tx:
             incident = find_incident(tx, caller.project_id, incident_id)
-            runs = run_rows.load(tx, caller.project_id, tx.exec(live_runs_of(incident)).all())
+            live = [run_id for (run_id,) in bulk.fetch(tx, kills.live_runs_of(incident))]
+            runs = run_rows.load(tx, caller.project_id, live)
             if not runs:
                 raise ConflictError(f"incident {incident_id} has no live run")
-            orders = [_order_kill(tx, caller, run, None, incident_id) for run in runs.values()]
+            why = f"killed by {caller.name}"
+            orders = kills.order_kills(tx, caller.project_id, runs.values(), why, incident_id)
             text = f"Asked to kill {len(orders)} live run{'s' * (len(orders) > 1)}"
             self._lifecycle.remark(tx, incident, "kill", text, caller.name)
             audit.record(tx, caller.project_id, caller.name, "incident.kill", incident_id)
@@ -106,7 +104,7 @@ class RunControl:
                 tool=asked.tool,
             )
             audit.record(tx, project_id, caller.name, f"run.{action}", run_id, reason=reason)
-            view = _issue(tx, project_id, stored, order, asked.incident_id)
+            (view,) = kills.issue(tx, project_id, [(stored, order)], asked.incident_id)
             if asked.incident_id:
                 incident = tx.get_one(Incident, asked.incident_id)
                 text = f"{verb.capitalize()} a waiting run"
@@ -125,18 +123,10 @@ class RunControl:
             self._lifecycle.resolve(tx, incident, "manual", caller.name)
 
 
-def live_runs_of(incident: Incident) -> Any:
-    return (
-        select(RunRow.run_id)
-        .join(IncidentRun, col(IncidentRun.run_key) == RunRow.key)
-        .where(IncidentRun.incident_id == incident.id, _IS_LIVE)
-    )
-
-
 def open_questions(
     tx: Transaction, project_id: int, wanted: ApprovalQuery
 ) -> Sequence[tuple[Directive, str, str, str]]:
-    """A waiting run's last word on any directive is that it paused, and nobody has decided."""
+    """The latest request for approval of each waiting run, where nobody has decided it yet."""
     other = aliased(Directive)
     is_settled = exists().where(
         col(other.run_key) == Directive.run_key,
@@ -173,52 +163,6 @@ def _find(tx: Transaction, project_id: int, run_id: str) -> StoredRun:
     if stored := run_rows.load(tx, project_id, [run_id]).get(run_id):
         return stored
     raise NotFoundError(f"there is no run {run_id[:256]!r}")
-
-
-def _live_descendants(tx: Transaction, project_id: int, root: StoredRun) -> list[StoredRun]:
-    """They may be in other processes, which would not hear of their parent's end."""
-    clock_skew = 60
-    children = tx.exec(
-        select(RunRow.run_id, RunRow.parent_run_id).where(
-            RunRow.project_id == project_id,
-            RunRow.started_at >= root.run.started_at - clock_skew,
-            _IS_LIVE,
-            col(RunRow.parent_run_id).is_not(None),
-        )
-    ).all()
-    family = {root.run_id}
-    while found := {child for child, parent in children if parent in family} - family:
-        family |= found
-    return list(run_rows.load(tx, project_id, family - {root.run_id}).values())
-
-
-def _order_kill(
-    tx: Transaction,
-    caller: Caller,
-    stored: StoredRun,
-    reason: str | None,
-    incident_id: int | None = None,
-) -> OrderView:
-    """A kill that is still pending is the same kill. One that came to nothing is tried anew."""
-    settled = select(func.count()).where(
-        Directive.run_key == stored.key,
-        Directive.rule == BY_OPERATOR,
-        Directive.action == KILL,
-        Directive.status != "pending",
-    )
-    occurrence = 1 + (tx.exec(settled).one() if stored.run.takes_directives else 0)
-    identity = directive_id(stored.run_id, BY_OPERATOR, occurrence, KILL)
-    why = _signed(f"killed by {caller.name}", reason)
-    order = Instruction(identity, stored.run_id, KILL, BY_OPERATOR, why)
-    return _issue(tx, caller.project_id, stored, order, incident_id)
-
-
-def _issue(
-    tx: Transaction, project_id: int, stored: StoredRun, order: Instruction, incident_id: int | None
-) -> OrderView:
-    directives.issue_order(tx, project_id, stored, order, incident_id)
-    issued = tx.get_one(Directive, (stored.key, order.id))
-    return OrderView.model_validate(issued.model_dump() | {"run_id": stored.run_id})
 
 
 def _signed(text: str, reason: str | None) -> str:

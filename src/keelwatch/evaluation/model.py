@@ -12,6 +12,8 @@ Answer = TypeVar("Answer")
 
 _TIMEOUT = 60.0
 _PAUSES = (0.0, 0.5, 2.0)
+# Asking again would not mend these.
+_ADVICE = {401: "Check KEELWATCH_MODEL_KEY", 404: "Check its name, and that its URL ends in /v1"}
 
 
 class ModelError(Exception):
@@ -37,6 +39,8 @@ class Model:
             except httpx.HTTPStatusError as error:
                 status = error.response.status_code
                 problem, is_overloaded = f"the model answered {status}", status in (429, 503)
+                if status in _ADVICE:
+                    raise ModelError(f"{problem}. {_ADVICE[status]}") from None
             except httpx.HTTPError as error:
                 problem = f"could not reach the model ({type(error).__name__})"
             except (ValueError, LookupError, TypeError):

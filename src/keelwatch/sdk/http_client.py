@@ -13,7 +13,7 @@ def http_client(url: str, token: str | None, timeout: float, *, whose: str) -> h
     except httpx.InvalidURL:
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host:
-        raise ValueError(f"{whose} URL must be an address that starts with http:// or https://")
+        raise ValueError(f"{whose} URL must start with http:// or https://")
     return httpx.Client(
         base_url=address,
         headers={"authorization": f"Bearer {token}"} if token else {},

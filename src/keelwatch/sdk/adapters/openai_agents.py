@@ -4,6 +4,7 @@
 
 import inspect
 import json
+from asyncio import Task
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -57,10 +58,13 @@ class GuardedRunner:
     ) -> RunResultStreaming:
         with self._guarding(options) as agents:
             result = Runner.run_streamed(agents.copy_of(starting_agent), input, **options)
+
+        def note_ending(task: Task[Any]) -> None:
+            if not task.cancelled():
+                agents.note_failure(task.exception())
+
         if result.run_loop_task:
-            result.run_loop_task.add_done_callback(
-                lambda task: task.cancelled() or agents.note_failure(task.exception())
-            )
+            result.run_loop_task.add_done_callback(note_ending)
         return result
 
     @contextmanager
@@ -188,9 +192,9 @@ class _GuardedAgents:
     def _end_turn(self, response: object, error: Exception | None) -> None:
         turn, self._turn = self._turn, None
         if turn and (run := current_run()):
-            model, duration_ms = turn[0].model, (perf_counter() - turn[1]) * 1000
+            agent, began = turn
+            model, duration_ms = agent.model or get_default_model(), (perf_counter() - began) * 1000
             name = model if isinstance(model, str) else getattr(model, "model", None)
-            name = name if model else get_default_model()
             run.model_call(response, model=name, duration_ms=duration_ms, error=error)
 
 

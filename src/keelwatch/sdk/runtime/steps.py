@@ -87,7 +87,10 @@ class Steps:
         if decision.objection:
             self._block(call, args_json, decision.objection)
         try:
-            await self._ask_verifier_and_operator(mode, call, args_json, decision)
+            await self._ask_verifier(mode, call, args_json)
+            await self._ask_approval(mode, call, args_json, decision)
+            # Waiting took time, in which the run may have been killed or paused.
+            await self.slow_actions.carry_out_due(mode)
         except BaseException:
             with live.lock:
                 live.checker.count(decision, -1)
@@ -99,33 +102,30 @@ class Steps:
         rules, run = self.live.backend.rules, self.live.folded
         return rules.constraints_on(run.service_name, run.environment_name, call.tool)
 
-    async def _ask_verifier_and_operator(
-        self, mode: Mode, call: Call, args_json: Any, decision: Decision
-    ) -> None:
+    async def _ask_verifier(self, mode: Mode, call: Call, args_json: Any) -> None:
         if self.review and (veto := await self.review.objection(mode, call.tool, call.args)):
             self._record_denial(call, args_json, veto, "verifier")
             raise CallBlocked(f"A reviewer stopped this call of {call.tool}: {veto}")
+
+    async def _ask_approval(
+        self, mode: Mode, call: Call, args_json: Any, decision: Decision
+    ) -> None:
         name = next((n for n, c in decision.passed.items() if c.needs_approval), None)
-        if name is not None:
-            constraint, cause = decision.passed[name], f"a call of {call.tool} needs approval"
+        if name is None:
+            return
+        live, constraint = self.live, decision.passed[name]
+        cause = f"a call of {call.tool} needs approval"
 
-            def ask() -> Instruction:
-                live = self.live
-                with live.lock:
-                    occurrence = live.report(
-                        name, cause, ASK_APPROVAL, severity=constraint.severity
-                    )
-                    order = live.new_order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
-                    live.expect(order)
-                return order
+        def ask() -> Instruction:
+            with live.lock:
+                occurrence = live.report(name, cause, ASK_APPROVAL, severity=constraint.severity)
+                order = live.new_order(name, occurrence, Action(ASK_APPROVAL), cause, call.tool)
+                live.expect(order)
+            return order
 
-            if refusal := await self.slow_actions.seek_approval(mode, call, ask):
-                problem = f"it needs approval, and {refusal}"
-                self._block(
-                    call, args_json, Objection(name, problem, constraint), has_incident=True
-                )
-        # Waiting took time, in which the run may have been killed or paused.
-        await self.slow_actions.carry_out_due(mode)
+        if refusal := await self.slow_actions.seek_approval(mode, call, ask):
+            objection = Objection(name, f"it needs approval, and {refusal}", constraint)
+            self._block(call, args_json, objection, has_incident=True)
 
     def _block(
         self, call: Call, args_json: Any, objection: Objection, *, has_incident: bool = False
