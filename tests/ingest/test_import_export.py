@@ -185,7 +185,10 @@ def test_what_export_writes_gives_the_same_runs_elsewhere(server, start, tmp_pat
     otlp.send(server, inner, tool(1, end=2.5, spanId=call_id), agent(0, 3, attributes=totals))
     server.send([*loop("a/b?c"), finished("a/b?c", user_verified=True), call("..")])
     file = tmp_path / "runs.jsonl.gz"
-    assert "Exported 3 runs." in keelwatch(server, "export", "-o", file, *options).stderr
+    assert (
+        f"Exported {server.summary()['events']} events."
+        in keelwatch(server, "export", "-o", file, *options).stderr
+    )
 
     other = start()
     assert keelwatch(other, "import", file).exit_code == 0

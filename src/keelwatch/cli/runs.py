@@ -92,7 +92,7 @@ def list_runs(
 @app.command("show")
 def show_run(run_id: RunId, as_json: AsJson = False, output: OutputFile = None) -> None:
     """Show a run, the rules that it fired and what was done about them."""
-    run = Api().get(run_path(run_id))
+    run = Api().get(_run_path(run_id))
     about = {
         "Run": run["run_id"],
         "Status": f"{run['status']} ({run['reason']})" if run["reason"] else run["status"],
@@ -124,10 +124,14 @@ def events(
     output: OutputFile = None,
 ) -> None:
     """List a run's events in time order."""
-    path = f"{run_path(run_id)}/events"
+    path = events_path(run_id)
     show_list(path, _EVENT_COLUMNS, "events", limit, as_json, output, content=content)
 
 
-def run_path(run_id: str) -> str:
+def events_path(run_id: str) -> str:
+    return f"{_run_path(run_id)}/events"
+
+
+def _run_path(run_id: str) -> str:
     # A dot is escaped too, or a run named ".." would be read as a part of the path.
     return f"/v1/runs/{quote(run_id, safe='').replace('.', '%2E')}"

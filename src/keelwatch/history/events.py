@@ -38,7 +38,7 @@ def one_event(tx: Transaction, run: RunRow, key: int) -> dict[str, Any]:
     row = tx.get(EventRow, key)
     if row is None or row.run_key != run.key:
         raise NotFoundError(f"the run has no event {key}")
-    return _as_sent(event_format.unpack(run.run_id, row.time, row.body, row.content))
+    return as_sent(event_format.unpack(run.run_id, row.time, row.body, row.content))
 
 
 def page_of_events(tx: Transaction, run: RunRow, wanted: EventQuery) -> Page[dict[str, Any]]:
@@ -57,12 +57,12 @@ def page_of_events(tx: Transaction, run: RunRow, wanted: EventQuery) -> Page[dic
             return Page(items=items, next=cursor_at(last))
         content = content if wanted.content else None
         event = event_format.unpack(run.run_id, time, body, content)
-        items.append(_as_sent(event, with_digest=wanted.digests))
+        items.append(as_sent(event, with_digest=wanted.digests))
         size, last = size + event_format.unpacked_size(content), (time, row_id)
     return Page(items=items, next=None)
 
 
-def _as_sent(event: Event, *, with_digest: bool = False) -> dict[str, Any]:
+def as_sent(event: Event, *, with_digest: bool = False) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(event)
     if not with_digest:
         fields.pop("digest", None)

@@ -3,16 +3,22 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from keelwatch.access.callers import Reader
 from keelwatch.api.queries import Page, RowId
 from keelwatch.history.events import EventQuery
+from keelwatch.history.export import ExportQuery
 from keelwatch.history.runs import History
 from keelwatch.history.search import RunQuery
 from keelwatch.history.signals import SignalHistory
 from keelwatch.history.views import RunDetail, RunView
 from keelwatch.history.waterfall import Waterfall, WaterfallQuery
 from keelwatch.rules.rulebook import Rulebook
+
+
+class JsonLines(StreamingResponse):
+    media_type = "application/x-ndjson"
 
 
 def router(history: History, rulebook_of: Callable[[int], Rulebook]) -> APIRouter:
@@ -41,6 +47,11 @@ def router(history: History, rulebook_of: Callable[[int], Rulebook]) -> APIRoute
     @routes.get("/runs/{run_id:path}")
     def get_run(caller: Reader, run_id: str) -> RunDetail:
         return history.get(caller.project_id, run_id)
+
+    @routes.get("/export", response_class=JsonLines, status_code=200)
+    def export_runs(caller: Reader, wanted: Annotated[ExportQuery, Query()]) -> Response:
+        """The events of the chosen runs, the oldest run first, for another server to import."""
+        return JsonLines(history.export(caller.project_id, wanted))
 
     @routes.get("/waterfall")
     def get_waterfall(caller: Reader, wanted: Annotated[WaterfallQuery, Query()]) -> Waterfall:

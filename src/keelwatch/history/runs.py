@@ -1,16 +1,16 @@
 """What the routes and the board ask of stored runs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlmodel import col, select
 
-from keelwatch.api.errors import NotFoundError
 from keelwatch.api.links import Links
 from keelwatch.api.queries import Page
 from keelwatch.history.events import EventQuery, one_event, page_of_events
-from keelwatch.history.search import RunQuery, find_runs
+from keelwatch.history.export import ExportQuery, export
+from keelwatch.history.search import RunQuery, find_run, find_runs
 from keelwatch.history.signals import SignalHistory, signal_history
 from keelwatch.history.views import DirectiveView, FiringView, OpenCallView, RunDetail, RunView
 from keelwatch.history.waterfall import Waterfall, WaterfallQuery, waterfall_of
@@ -45,11 +45,11 @@ class History:
 
     def get(self, project_id: int, run_id: str) -> RunDetail:
         with self._database.read() as tx:
-            return self._detail(tx, _find(tx, project_id, run_id))
+            return self._detail(tx, find_run(tx, project_id, run_id))
 
     def waterfall(self, project_id: int, wanted: WaterfallQuery) -> Waterfall:
         with self._database.read() as tx:
-            row = _find(tx, project_id, wanted.run_id)
+            row = find_run(tx, project_id, wanted.run_id)
             children, _ = find_runs(
                 tx, project_id, RunQuery(parent_run_id=row.run_id, limit=_MOST_CHILDREN)
             )
@@ -58,11 +58,14 @@ class History:
     def event(self, project_id: int, run_id: str, key: int) -> dict[str, Any]:
         """One event with its content, by the `event_key` of its span."""
         with self._database.read() as tx:
-            return one_event(tx, _find(tx, project_id, run_id), key)
+            return one_event(tx, find_run(tx, project_id, run_id), key)
 
     def events(self, project_id: int, run_id: str, wanted: EventQuery) -> Page[dict[str, Any]]:
         with self._database.read() as tx:
-            return page_of_events(tx, _find(tx, project_id, run_id), wanted)
+            return page_of_events(tx, find_run(tx, project_id, run_id), wanted)
+
+    def export(self, project_id: int, wanted: ExportQuery) -> Iterator[bytes]:
+        return export(self._database, project_id, wanted)
 
     def signal(self, project_id: int, incident_id: int, rulebook: Rulebook) -> SignalHistory:
         with self._database.read() as tx:
@@ -85,15 +88,6 @@ class History:
             directives=[DirectiveView.model_validate(directive) for directive in directives],
             open_calls=[OpenCallView.model_validate(call) for call in run.open_calls.values()],
         )
-
-
-def _find(tx: Transaction, project_id: int, run_id: str) -> RunRow:
-    row = tx.exec(
-        select(RunRow).where(RunRow.project_id == project_id, RunRow.run_id == run_id)
-    ).first()
-    if row is None:
-        raise NotFoundError(f"there is no run {run_id[:256]!r}")
-    return row
 
 
 def _firings(tx: Transaction, run_keys: Sequence[int]) -> dict[int | None, list[FiringRow]]:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from sqlalchemy import func, or_, tuple_, union
 from sqlmodel import col, select
 
+from keelwatch.api.errors import NotFoundError
 from keelwatch.api.queries import Filters, Paging, cursor_at
 from keelwatch.history.events import stored_events
 from keelwatch.metrics import buckets
@@ -82,11 +83,20 @@ class RunQuery(Filters, Paging):
         return bool(self.tool or self.model or self.call_failed or self.call_ms is not None)
 
 
+def find_run(tx: Transaction, project_id: int, run_id: str) -> RunRow:
+    row = tx.exec(
+        select(RunRow).where(RunRow.project_id == project_id, RunRow.run_id == run_id)
+    ).first()
+    if row is None:
+        raise NotFoundError(f"there is no run {run_id[:256]!r}")
+    return row
+
+
 def find_runs(
     tx: Transaction, project_id: int, wanted: RunQuery
 ) -> tuple[Sequence[RunRow], str | None]:
     """A page of runs, the latest start first, and the cursor of the next page."""
-    query = _indexed(project_id, wanted, tx.now)
+    query = select_runs(project_id, wanted, tx.now)
     if wanted.having or wanted.label or wanted.is_about_calls:
         return _sift(tx, query, wanted)
     if horizon := _horizon(tx, project_id, wanted):
@@ -105,7 +115,7 @@ def _horizon(tx: Transaction, project_id: int, wanted: RunQuery) -> tuple[float,
     if not wanted.quick or wanted.names_its_runs or not (wanted.agent or wanted.origin):
         return None
     in_period = RunQuery(since=wanted.since, until=wanted.until)
-    keys = _indexed(project_id, in_period, tx.now).with_only_columns(*_ORDER)
+    keys = select_runs(project_id, in_period, tx.now).with_only_columns(*_ORDER)
     passed = _from(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1)
     found = tx.connection().execute(passed).first()
     return (found[0], found[1]) if found else None
@@ -121,7 +131,8 @@ def _from(query: Any, position: tuple[float, int] | None, wanted: RunQuery) -> A
     return query.order_by(*(column.desc() for column in order))
 
 
-def _indexed(project_id: int, wanted: RunQuery, now: float) -> Any:
+def select_runs(project_id: int, wanted: RunQuery, now: float) -> Any:
+    """By those of the filters that SQL can check."""
     key = col(RunRow.key)
     query = select(RunRow).where(RunRow.project_id == project_id)
     for name in _EQUAL_TO:
