@@ -8,7 +8,6 @@ from keelwatch.authoring.backtests import Backtests
 from keelwatch.authoring.status import RuleStates
 from keelwatch.control.service import Control
 from keelwatch.history.runs import History
-from keelwatch.incidents.desk import Desk
 from keelwatch.ingest.coverage.report import Coverage
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics.summary import Metrics
@@ -22,7 +21,6 @@ class Backend(Protocol):
     control: Control
     coverage: Coverage
     database: Database
-    desk: Desk
     history: History
     links: Links
     metrics: Metrics

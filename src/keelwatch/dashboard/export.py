@@ -36,7 +36,9 @@ def _paged(read: Callable[..., Page[Any]]) -> _Rows:
 
 
 _TABLES: dict[str, _Rows] = {
-    "actions": lambda visit: visit.backend.desk.get(visit.project, visit.query(ById).id).directives,
+    "actions": lambda visit: (
+        visit.backend.on_call.incidents.get(visit.project, visit.query(ById).id).directives
+    ),
     "changes": lambda visit: release.comparison(visit).changes,
     "channels": lambda visit: visit.backend.on_call.channels.list(visit.project),
     "evaluations": lambda visit: release.comparison(visit).evaluations,

@@ -5,7 +5,7 @@ from keelwatch.dashboard import forms, words
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import DEFAULT_RANGE, Screen, Visit
 from keelwatch.dashboard.widgets import icon, link, notice
-from keelwatch.incidents.desk import IncidentQuery
+from keelwatch.incidents.forms import IncidentQuery
 
 _SECTIONS: dict[str, Node] = {
     "": "Overview",
@@ -90,7 +90,7 @@ def _sidebar(visit: Visit) -> Element:
 def _open_count(visit: Visit, path: str) -> Node:
     if path != "incidents":
         return None
-    found = visit.backend.desk.search(
+    found = visit.backend.on_call.incidents.search(
         visit.project, IncidentQuery(status="open", limit=_MOST_COUNTED)
     )
     text = f"{len(found.items)}{'+' if found.next else ''}"

@@ -14,7 +14,7 @@ from keelwatch.history.search import RunQuery, find_run, find_runs
 from keelwatch.history.signals import SignalHistory, signal_history
 from keelwatch.history.views import DirectiveView, FiringView, OpenCallView, RunDetail, RunView
 from keelwatch.history.waterfall import Waterfall, WaterfallQuery, waterfall_of
-from keelwatch.incidents.desk import find_incident
+from keelwatch.incidents.rows import find_incident
 from keelwatch.rules.rulebook import Rulebook
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.run_rows import decode_state

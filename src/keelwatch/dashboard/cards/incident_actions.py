@@ -75,31 +75,31 @@ def new_incident_button(visit: Visit) -> Node:
 
 @action("operate", ById)
 def acknowledge(visit: Visit, form: ById) -> Done:
-    visit.backend.desk.acknowledge(visit.caller, form.id)
+    visit.backend.on_call.incidents.acknowledge(visit.caller, form.id)
     return Done(f"Incident #{form.id} is acknowledged")
 
 
 @action("operate", ById)
 def resolve(visit: Visit, form: ById) -> Done:
-    visit.backend.desk.resolve(visit.caller, form.id)
+    visit.backend.on_call.incidents.resolve(visit.caller, form.id)
     return Done(f"Incident #{form.id} is resolved")
 
 
 @action("operate", _Assigning)
 def assign(visit: Visit, form: _Assigning) -> Done:
-    visit.backend.desk.assign(visit.caller, form.id, form)
+    visit.backend.on_call.incidents.assign(visit.caller, form.id, form)
     return Done(f"Assigned to {form.assignee or 'nobody'}")
 
 
 @action("operate", _Noting)
 def add_note(visit: Visit, form: _Noting) -> Done:
-    visit.backend.desk.add_note(visit.caller, form.id, form)
+    visit.backend.on_call.incidents.add_note(visit.caller, form.id, form)
     return Done("The note is on the timeline")
 
 
 @action("operate", NewIncident)
 def declare_incident(visit: Visit, form: NewIncident) -> Done:
-    incident = visit.backend.desk.open(visit.caller, form)
+    incident = visit.backend.on_call.incidents.open(visit.caller, form)
     return Done(f"Incident #{incident.id} is open", go_to=visit.incident_url(incident.id))
 
 

@@ -9,7 +9,7 @@ from keelwatch.dashboard.charts import Marker
 from keelwatch.dashboard.elements import Element, Node, h
 from keelwatch.dashboard.visit import Visit
 from keelwatch.dashboard.widgets import card, empty, link, muted, place
-from keelwatch.incidents.desk import IncidentQuery
+from keelwatch.incidents.forms import IncidentQuery
 from keelwatch.metrics.views import Outcomes, Overview, Trend
 from keelwatch.releases.releases import ReleaseQuery
 
@@ -37,7 +37,7 @@ def markers(visit: Visit) -> list[Marker]:
     )
     incidents = (
         Marker(incident.opened_at, incident.title, "incident", visit.incident_url(incident.id))
-        for incident in backend.desk.search(
+        for incident in backend.on_call.incidents.search(
             visit.project, IncidentQuery(**wanted, limit=_MOST_MARKERS)
         ).items
     )

@@ -30,7 +30,7 @@ from keelwatch.dashboard.widgets import (
     table,
 )
 from keelwatch.history.search import RunQuery
-from keelwatch.incidents.evidence.words import standing
+from keelwatch.incidents.evidence.words import state_in_words
 from keelwatch.incidents.views import DeliveryView, IncidentDetail
 
 _MOST_RUNS = 8
@@ -40,7 +40,9 @@ _MOST_DELIVERIES = 20
 
 def page(visit: Visit) -> Screen:
     backend = visit.backend
-    incident = backend.desk.get(visit.project, validated(ById, {"id": visit.subject}).id)
+    incident = backend.on_call.incidents.get(
+        visit.project, validated(ById, {"id": visit.subject}).id
+    )
     plan = backend.releases.rollbacks.plan_for(visit.project, incident.id)
     main = (
         plan and rollback_card(visit, plan, links_to_release=True),
@@ -65,7 +67,7 @@ def _headline(visit: Visit, incident: IncidentDetail) -> Element:
     about = dotted(
         place(incident.service, incident.environment),
         ("opened ", ago(visit, incident.opened_at)),
-        None if standing(incident) == "Open" else standing(incident),
+        None if state_in_words(incident) == "Open" else standing(incident),
     )
     return h(
         ".headline",

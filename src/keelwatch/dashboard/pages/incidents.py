@@ -14,7 +14,7 @@ from keelwatch.dashboard.tables import incident_table
 from keelwatch.dashboard.tiles import tile
 from keelwatch.dashboard.visit import ALL_CONTROLS, Screen, Visit
 from keelwatch.dashboard.widgets import chips, csv_link, empty, pager, tabs
-from keelwatch.incidents.desk import IncidentQuery
+from keelwatch.incidents.forms import IncidentQuery
 from keelwatch.incidents.views import IncidentView
 from keelwatch.rules.sections import SEVERITIES
 
@@ -28,7 +28,7 @@ def matching(visit: Visit, **paging: Any) -> Page[IncidentView]:
     wanted = visit.query(
         IncidentQuery, status=None if status == "all" else status, order=order, **paging
     )
-    return visit.backend.desk.search(visit.project, wanted)
+    return visit.backend.on_call.incidents.search(visit.project, wanted)
 
 
 def page(visit: Visit) -> Screen:

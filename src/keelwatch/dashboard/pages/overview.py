@@ -21,7 +21,7 @@ from keelwatch.dashboard.widgets import (
     link,
     notice,
 )
-from keelwatch.incidents.desk import IncidentQuery
+from keelwatch.incidents.forms import IncidentQuery
 from keelwatch.incidents.views import IncidentView
 from keelwatch.metrics.views import Overview
 
@@ -33,7 +33,7 @@ def page(visit: Visit) -> Screen:
         return welcome.page(visit)
     overview = visit.backend.metrics.overview(visit.project, visit.filters)
     markers = trends.markers(visit)
-    unresolved = visit.backend.desk.search(
+    unresolved = visit.backend.on_call.incidents.search(
         visit.project, IncidentQuery(**visit.place, status="unresolved", order="urgent")
     )
     is_wall = "wall" in visit.params
