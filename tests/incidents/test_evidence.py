@@ -58,6 +58,22 @@ def test_the_evidence_says_what_broke_what_was_done_and_what_changed(watch):
     assert [run["status"] for run in found["evidence"]["examples"]] == ["killed"] * 3
 
 
+def test_a_waiting_run_has_lost_nothing_and_a_rejected_one_is_called_so(watch):
+    endings = {"waits": event("waiting", "waits"), "no": finished("no", user_verified=False)}
+    for run_id, ending in endings.items():
+        watch.send([model_call(run_id, "new"), score(0.1, run_id), ending])
+    facts = detail(watch, watch.incidents()[0])["facts"]
+    assert facts["Affected"].endswith("(1 rejected, 1 waiting)")
+    assert facts["Lost"].startswith("1,000 tokens and $0.25")
+
+
+def test_totals_over_part_of_the_runs_are_given_as_a_lower_bound(watch, monkeypatch):
+    monkeypatch.setattr("keelwatch.incidents.evidence.gatherer._MOST_RUNS", 2)
+    watch.send([e for run_id in "abc" for e in (model_call(run_id, "new"), score(0.1, run_id))])
+    facts = detail(watch, watch.incidents()[0])["facts"]
+    assert facts["Lost"].startswith("at least 2,000 tokens and $0.50")
+
+
 def test_error_text_leaves_only_for_a_channel_that_asks(wired, receiver, pagerduty, slack):
     server = wired(
         receiver.as_entry(), pagerduty.as_entry(), slack.as_webhook(include_error_text="true")

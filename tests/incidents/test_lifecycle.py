@@ -142,6 +142,52 @@ def test_a_rise_in_severity_pages_again_though_it_was_acknowledged(start, receiv
     assert told["page_reason"] == "Its severity rose from major to critical"
 
 
+def test_the_worst_severity_that_a_batch_reports_counts(watch, receiver):
+    severities = ("info", "critical", "warning")
+    watch.send([event("rule_fired", name, rule="budget", severity=name) for name in severities])
+    watch.advance(2)
+    assert [(body["type"], body["data"]["severity"]) for body in receiver.taken] == [
+        ("incident.opened", "critical")
+    ]
+
+
+def test_a_window_of_runs_leaves_out_those_of_other_environments(start):
+    server = start(one_rule("task_completion_rate < 50%", window="20 runs"))
+    server.send([finished(f"bad-{n}", "failed", environment="production") for n in range(20)])
+    server.now += 1
+    server.send([finished(f"fine-{n}", environment="staging") for n in range(20)])
+    server.advance(5)
+    assert [found["run_count"] for found in server.incidents()] == [20]
+
+
+@pytest.mark.storage
+def test_a_storm_of_causes_opens_and_closes_with_one_message_each_way(start, receiver):
+    rules = one_rule("tool_latency_p99 > 10s", min_samples=1, action="retry_with_backoff")
+    server = start(rules + receiver.as_channel())
+    slow = [
+        call(f"run-{n}", service=f"service-{n}", tool=tool, duration_ms=30_000)
+        for n in range(15)
+        for tool in "abc"
+    ]
+    server.send(slow)
+    server.advance(5)
+    joining = [step | {"run_id": f"next-{step['run_id']}"} for step in slow]
+    assert len(server.send(joining)["directives"]) == 45
+    assert [found["run_count"] for found in server.incidents()] == [2] * 45
+    server.reconfigure(one_rule("steps > 99", name="other") + receiver.as_channel())
+    server.tick()
+    assert receiver.types == ["opened"] * 45 + ["resolved"] * 45
+
+
+@pytest.mark.storage
+def test_the_urgent_order_holds_across_pages(watch):
+    for severity in ("critical", "critical", "critical", "info", "major", "info"):
+        watch.post("/v1/incidents", {"title": "Odd", "service": "refund", "severity": severity})
+    watch.post("/v1/incidents/2/acknowledge")
+    watch.post("/v1/incidents/3/resolve")
+    assert [found["id"] for found in watch.incidents(order="urgent", limit=2)] == [1, 5, 6, 4, 2, 3]
+
+
 def test_a_rise_past_the_threshold_is_the_first_that_a_channel_hears(watch, receiver):
     incident = watch.post(
         "/v1/incidents", {"title": "Slow", "service": "refund", "severity": "info"}
@@ -191,3 +237,13 @@ def test_bad_requests_say_what_is_wrong_and_change_nothing(watch):
         reply = watch.http.post(target, json=body)
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
     assert watch.incidents() == [incident]
+
+
+def test_a_filter_that_postgresql_could_not_take_is_refused(watch):
+    for target in (
+        "incidents?rule",
+        "incidents?assignee",
+        "deliveries?channel",
+        "silences?service",
+    ):
+        assert watch.http.get(f"/v1/{target}=a%00b").status_code == 422, target

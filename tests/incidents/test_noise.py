@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.commands import at, keelwatch
 from tests.support.events import call, event, finished, loop, score
 from tests.support.on_call import act, breach, detail, healthy_runs, one_policy
 
@@ -68,6 +69,63 @@ def test_silencing_an_incident_takes_its_names_literally(watch, receiver):
     silence(watch, incident_id=breach(watch, service="*")["id"])
     breach(watch, "next")
     assert [bool(incident["silenced_by"]) for incident in watch.incidents()] == [False, True]
+
+
+@pytest.mark.storage
+def test_a_silence_by_label_holds_only_while_every_affected_run_has_it(watch, receiver):
+    made = silence(watch, labels={"tenant": "load-*"}, duration="1h")
+    silence(watch, labels={"tenant": "demo"}, service="refund", duration="30m")
+    incident = breach(watch, labels={"tenant": "load-1"})
+    for tenant in ("load-2", "demo"):
+        watch.send(loop(tenant, labels={"tenant": tenant}))
+        watch.advance(5)
+    assert (receiver.types, detail(watch, incident)["silenced_by"]) == ([], made["id"])
+
+    watch.send(loop("customer"))
+    watch.advance(1)
+    assert receiver.types == ["opened"]
+    said = [entry["text"] for entry in detail(watch, incident)["timeline"]]
+    assert said[1:] == ["Silenced: deploying", "It affects a run outside the silence"]
+
+
+@pytest.mark.storage
+def test_a_new_silence_by_label_looks_at_the_runs_that_joined_before_it(wired, receiver):
+    routes = "routes: [{match: {labels: {tier: paid}}, notify: ops}]"
+    server = wired(receiver.as_entry(), more=routes)
+    for service, tenants in {"alone": ["a", "a"], "mixed": ["a", "b"]}.items():
+        for n, tenant in enumerate(tenants):
+            server.send(loop(f"{service}-{n}", service=service, labels={"tenant": tenant}))
+    server.advance(20)
+    silence(server, labels={"tenant": "a"})
+    assert [found["service"] for found in server.incidents() if found["silenced_by"]] == ["alone"]
+
+
+def test_the_route_of_silenced_runs_waits_while_the_others_are_paged(wired, receiver, other):
+    routes = "routes: [{match: {labels: {tier: paid}}, notify: boss}, notify: ops]"
+    server = wired(receiver.as_entry(), other.as_entry("boss"), more=routes)
+    made = silence(server, labels={"tier": "paid"})
+    server.send([*loop("big", labels={"tier": "paid"}), *loop("small")])
+    server.advance(5)
+    assert (receiver.types, other.types) == (["opened"], [])
+    server.http.delete(f"/v1/silences/{made['id']}")
+    server.tick()
+    assert (receiver.types, other.types) == (["opened"], ["opened"])
+
+
+def test_the_command_takes_labels(watch):
+    add = ["silences", "add", "--for", "1h", "--reason", "Load test", "--label"]
+    assert "covers label:tenant=a=b until" in keelwatch(*add, "tenant=a=b", **at(watch)).output
+    assert "NAME=VALUE" in keelwatch(*add, "tenant", **at(watch)).output
+    assert "one value" in keelwatch(*add, "a=1", "--label", "a=2", **at(watch)).output
+    assert [found["labels"] for found in watch.every("/v1/silences")] == [{"tenant": "a=b"}]
+
+
+def test_a_scheduled_silence_shows_on_an_incident_when_it_starts(watch):
+    made = silence(watch, service="refund", starts_at="2030-01-01T12:05:00Z")
+    incident = breach(watch)
+    act(watch, incident, "acknowledge")
+    watch.advance(298)
+    assert detail(watch, incident)["silenced_by"] == made["id"]
 
 
 def test_a_silence_needs_a_reason_a_scope_and_an_end(watch):

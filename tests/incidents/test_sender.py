@@ -7,7 +7,7 @@ from pydantic import SecretStr
 from keelwatch.incidents.channels.webhook import signed_headers
 from keelwatch.incidents.sender import GIVE_UP_AFTER, LEASE
 from keelwatch.store.database import StoreUnavailableError
-from tests.support.events import THREE_RULES, loop
+from tests.support.events import THREE_RULES, event, loop
 from tests.support.loopback import channel_entry
 from tests.support.on_call import act, breach, configuration, detail
 from tests.support.receiver import SECRET, Receiver
@@ -94,6 +94,28 @@ def test_a_channel_that_hangs_delays_no_other(start, receiver, other):
     receiver.wait_until(lambda: len(receiver.requests) == 30)
     assert [d for d in server.every("/v1/deliveries", channel="dead") if d["error"]] == []
     other.is_answering.set()
+
+
+def test_a_channel_that_is_down_is_not_hammered_with_its_backlog(watch, receiver):
+    receiver.status = 503
+    watch.send([event("rule_fired", f"r{n}", rule="down", service=f"s{n}") for n in range(40)])
+    watch.deliver()
+    watch.advance(10)
+    assert len(receiver.requests) == 40 + 8
+    receiver.status = 204
+    watch.advance(3)
+    assert receiver.types == ["opened"] * 40
+
+
+def test_behind_a_rate_limit_the_most_severe_page_goes_first(wired, slack):
+    server = wired(slack.as_webhook(severity_threshold="info"))
+    for severity in ("info", "major", "critical", "warning"):
+        server.send(event("rule_fired", severity, rule=severity, severity=severity))
+    server.post("/v1/incidents/3/acknowledge")
+    for _ in range(5):
+        server.advance(2)
+    first_words = [post.body["text"].split()[0] for post in slack.posts]
+    assert first_words == ["[critical]", "[major]", "[warning]", "[info]", "Acknowledged"]
 
 
 def test_a_message_is_given_up_after_three_days_and_the_resolve_still_follows(watch, receiver):

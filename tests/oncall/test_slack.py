@@ -1,20 +1,17 @@
 import html
 import json
-import queue
-import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from websockets.sync.server import serve
 
 from keelwatch.api.errors import ConflictError
 from keelwatch.incidents.channels.slack_blocks import escaped
 from keelwatch.incidents.hooks import Button
 from keelwatch.oncall.from_slack import is_signed
 from tests.support.events import call, event, loop, one_rule
-from tests.support.on_call import act, breach, detail, in_turn
-from tests.support.slack import APP_TOKEN, SIGNING_SECRET, refusal
+from tests.support.on_call import act, breach, configuration, detail, in_turn
+from tests.support.slack import SIGNING_SECRET, refusal
 
 
 @pytest.fixture
@@ -212,21 +209,16 @@ def test_a_hook_that_breaks_costs_the_page_only_its_extras(server, slack):
     assert "stuck_loop" in slack.posts[0].words
 
 
-def test_presses_arrive_through_socket_mode(wired, slack):
-    connections, heard = queue.Queue(), queue.Queue()
-
-    def talk(connection):
-        connections.put(connection)
-        for message in connection:
-            heard.put(json.loads(message))
-
-    with serve(talk, "127.0.0.1", 0) as sockets:
-        threading.Thread(target=sockets.serve_forever, daemon=True).start()
-        slack.socket_url = f"ws://127.0.0.1:{sockets.socket.getsockname()[1]}/link?ticket=1"
-        server = wired(slack.as_bot(app_token=APP_TOKEN))
-        incident = breach(server)
-        payload = slack.interaction(slack.posts[0], "Acknowledge")
-        envelope = {"type": "interactive", "envelope_id": "one", "payload": payload}
-        connections.get(timeout=30).send(json.dumps(envelope))
-        assert heard.get(timeout=30) == {"envelope_id": "one"}
-        assert detail(server, incident)["acknowledged_by"] == "ana (Slack)"
+def test_a_press_that_changes_nothing_is_answered(server, slack):
+    incident = breach(server)
+    [post] = slack.posts
+    server.post(f"/v1/incidents/{incident['id']}/acknowledge")
+    slack.press(server, post, "Acknowledge")
+    slack.wait_until(lambda: slack.whispers)
+    server.reconfigure(configuration(slack.as_bot("renamed", signing_secret=SIGNING_SECRET)))
+    slack.press(server, post, "Resolve")
+    slack.wait_until(lambda: len(slack.whispers) == 2)
+    assert [text for _, text in slack.whispers] == [
+        "Not done: it is already acknowledged by admin",
+        "Not done: Keelwatch no longer knows this message. Use the link in it",
+    ]

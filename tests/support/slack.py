@@ -65,10 +65,9 @@ class Slack(Loopback):
         method = "webhook" if call.path == HOOK_PATH else call.path.removeprefix("/api/")
         self.calls.append(method)
         if method == "apps.connections.open":
-            is_ours = call.headers.get("authorization") == f"Bearer {APP_TOKEN}"
-            return (
-                (200, {"ok": True, "url": self.socket_url}) if is_ours else refusal("invalid_auth")
-            )
+            if call.headers.get("authorization") != f"Bearer {APP_TOKEN}":
+                return refusal("invalid_auth")
+            return (200, {"ok": True, "url": self.socket_url}) if self.socket_url else 503
         if method != "webhook" and call.headers.get("authorization") != f"Bearer {TOKEN}":
             return refusal("invalid_auth")
         if method == "auth.test":

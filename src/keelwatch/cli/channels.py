@@ -93,12 +93,11 @@ def _test_from_here(path: Path, names: list[str] | None) -> list[Any]:
         fail(str(error))
     links = Links(read_settings().public_url or DEFAULT_URL)
     with new_client() as http:
-        return [
-            TestResult.of(
-                name, send_test(channel, http, links, "Somebody", time.time())
-            ).model_dump()
+        failures = {
+            name: send_test(channel, http, links, "Somebody", time.time())
             for name, channel in chosen.items()
-        ]
+        }
+    return [TestResult.of(name, failure).model_dump() for name, failure in failures.items()]
 
 
 @app.command()

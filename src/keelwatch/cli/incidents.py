@@ -44,6 +44,14 @@ _COLUMNS: Columns = {
     "Opened (UTC)": when("opened_at"),
     "Assignee": "assignee",
 }
+_EXAMPLE_COLUMNS: Columns = {
+    "Example run": "run_id",
+    "Status": "status",
+    "Release": "release",
+    "Steps": "steps",
+    "Tokens": "tokens",
+}
+_TIMELINE_COLUMNS: Columns = {"When (UTC)": when("at"), "Who": "actor", "What": "text"}
 
 
 @app.command("list")
@@ -54,6 +62,9 @@ def list_incidents(
     severity: Annotated[str | None, typer.Option(help=_SEVERITIES)] = None,
     rule: Annotated[str | None, typer.Option(help="Only this rule.")] = None,
     assignee: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
+    order: Annotated[
+        str, typer.Option(help="newest, or urgent: open ones first, then the most severe.")
+    ] = "newest",
     service: Service = None,
     environment: Environment = None,
     since: Since = None,
@@ -62,10 +73,12 @@ def list_incidents(
     as_json: AsJson = False,
     output: OutputFile = None,
 ) -> None:
-    """List incidents, the newest first."""
+    """List incidents."""
     filters = {"status": status, "severity": severity, "rule": rule, "assignee": assignee}
     filters |= {"service": service, "environment": environment, "since": since, "until": until}
-    show_list("/v1/incidents", _COLUMNS, "incidents", limit, as_json, output, **filters)
+    show_list(
+        "/v1/incidents", _COLUMNS, "incidents", limit, as_json, output, order=order, **filters
+    )
 
 
 @app.command("show")
@@ -74,18 +87,9 @@ def show_incident(incident_id: Id, as_json: AsJson = False, output: OutputFile =
     incident = Api().get(f"/v1/incidents/{incident_id}")
     about = {"Status": _state(incident), "Severity": incident["severity"], "Rule": incident["rule"]}
     about |= {"Assignee": incident["assignee"], **incident["facts"], "Link": incident["url"]}
-    tables: list[tuple[Columns, list[Any]]] = [
-        (
-            {
-                "Example run": "run_id",
-                "Status": "status",
-                "Release": "release",
-                "Steps": "steps",
-                "Tokens": "tokens",
-            },
-            incident["evidence"]["examples"],
-        ),
-        ({"When (UTC)": when("at"), "Who": "actor", "What": "text"}, incident["timeline"]),
+    tables = [
+        (_EXAMPLE_COLUMNS, incident["evidence"]["examples"]),
+        (_TIMELINE_COLUMNS, incident["timeline"]),
         (DELIVERY_COLUMNS, incident["deliveries"]),
     ]
     parts = [labelled({f"Incident {incident_id}": incident["title"], **about})]
@@ -107,12 +111,8 @@ def open_incident(
     """Open an incident that no rule saw. It pages like any other."""
     body = {"title": title, "service": service, "environment": environment, "severity": severity}
     incident = Api().post("/v1/incidents", body | {"detail": detail, "run_ids": run or []})
-    show(
-        incident,
-        f"Opened incident {incident['id']}: {incident['url']}",
-        as_json=as_json,
-        output=output,
-    )
+    said = f"Opened incident {incident['id']}: {incident['url']}"
+    show(incident, said, as_json=as_json, output=output)
 
 
 @app.command()
@@ -162,12 +162,8 @@ def raise_severity(
 ) -> None:
     """Raise an incident's severity, which pages anew."""
     incident = Api().post(f"/v1/incidents/{incident_id}/severity", {"severity": severity})
-    show(
-        incident,
-        f"Incident {incident_id} is {incident['severity']}.",
-        as_json=as_json,
-        output=output,
-    )
+    said = f"Incident {incident_id} is {incident['severity']}."
+    show(incident, said, as_json=as_json, output=output)
 
 
 @app.command()

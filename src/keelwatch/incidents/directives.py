@@ -127,17 +127,6 @@ def issue_orders(
     return rows
 
 
-def issue_order(
-    tx: Transaction,
-    project_id: int,
-    stored: StoredRun,
-    order: Instruction,
-    incident_id: int | None = None,
-) -> None:
-    """A person's order, which no suspension touches."""
-    bulk.insert_new(tx, Directive, [_row(project_id, stored, order, incident_id, tx.now)])
-
-
 def load(tx: Transaction, run_keys: Iterable[int]) -> dict[tuple[int, str], Directive]:
     """Every directive of these runs, by run key and id."""
     return {

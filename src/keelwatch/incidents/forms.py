@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from keelwatch.api.queries import Filters, Paging
+from keelwatch.api.queries import Filters, Name, Paging
 from keelwatch.incidents.views import IncidentStatus
 from keelwatch.rules.sections import Severity, SeverityName
 from keelwatch.runs.events import MAX_NAME_LENGTH
@@ -29,8 +29,8 @@ class Form(BaseModel):
 class IncidentQuery(Filters, Paging):
     status: Literal[IncidentStatus, "unresolved"] | None = None
     severity: SeverityName | None = None
-    rule: str | None = Field(default=None, description="The name of a rule.")
-    assignee: str | None = None
+    rule: Name | None = Field(default=None, description="The name of a rule.")
+    assignee: Name | None = None
     order: Literal["newest", "urgent"] = Field(
         default="newest", description="`urgent`: open ones first, then the most severe."
     )

@@ -101,7 +101,7 @@ def new_incident(project_id: int, cause: Cause, description: Description, now: f
         project_id=project_id,
         opened_at=now,
         last_fired_at=now,
-        study_at=now + SHORTEST_PAUSE,
+        gather_at=now + SHORTEST_PAUSE,
         **cause._asdict(),
         **description._asdict() | {"actions": list(description.actions)},
     )
@@ -241,12 +241,12 @@ class Lifecycle:
             return
         incident.status, incident.resolution = "resolved", resolution
         incident.resolved_at, incident.resolved_by = tx.now, actor
-        incident.review_at, incident.study_at = None, tx.now
+        incident.review_at, incident.gather_at = None, tx.now
         record(tx, incident, "resolved", _RESOLUTIONS[resolution], actor)
         if incident.kind == "window" or resolution == "rule_removed":
             directives.withdraw(tx, incident)
-        self._outbox.follow_up(tx, incident, RESOLVED, origin=origin)
         ask_for_review(tx, col(Incident.inhibited_by) == incident.id)
+        self._outbox.follow_up(tx, incident, RESOLVED, origin=origin)
 
     def clear(self, tx: Transaction, incident: Incident, resolution: Resolution) -> None:
         """The cause is over. An escalated incident stays until a person has acknowledged it."""

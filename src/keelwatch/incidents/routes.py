@@ -23,7 +23,7 @@ def router(incidents: Incidents, statistics: Statistics) -> APIRouter:
     def list_incidents(
         caller: Reader, wanted: Annotated[IncidentQuery, Query()]
     ) -> Page[IncidentView]:
-        """Newest first, by default. `since` takes in every incident that was still unresolved then."""
+        """`since` takes in every incident that was still unresolved then."""
         return incidents.search(caller.project_id, wanted)
 
     @routes.post("", status_code=201)

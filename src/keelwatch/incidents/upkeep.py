@@ -1,6 +1,5 @@
 """What happens to incidents and directives as time passes."""
 
-from contextlib import nullcontext
 from typing import Literal, NamedTuple, cast
 
 from sqlalchemy import bindparam, or_, select
@@ -102,12 +101,3 @@ def expire_directives(tx: Transaction, lifecycle: Lifecycle) -> None:
         if action == KILL and incident_id:
             incident = tx.get_one(Incident, incident_id)
             lifecycle.escalate(tx, incident, "an agent never answered a kill")
-
-
-def tend_incidents(
-    tx: Transaction, lifecycle: Lifecycle, project_id: int, rulebook: Rulebook, downtime: Downtime
-) -> None:
-    """Until the ticker calls `advance_incidents`."""
-    database = Database.__new__(Database)
-    database.read = database.write = lambda: nullcontext(tx)  # type: ignore
-    advance_incidents(database, lifecycle, project_id, rulebook, downtime)

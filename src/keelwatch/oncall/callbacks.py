@@ -10,7 +10,7 @@ from sqlmodel import col, select
 from keelwatch.api.errors import RequestError
 from keelwatch.api.queries import Page, Paging
 from keelwatch.api.times import Moment
-from keelwatch.incidents.channels.base import Channel
+from keelwatch.incidents.channels.base import Channel, clip
 from keelwatch.incidents.outbox import SettingsOf
 from keelwatch.incidents.views import RowView
 from keelwatch.store.database import Database, Transaction
@@ -41,6 +41,12 @@ class CallbackView(RowView):
     reference: str = Field(description="PagerDuty's id of its incident, or the uid of ours.")
     outcome: Outcome
     received_at: Moment
+
+
+def actor_name(person: str | None, service: str) -> str:
+    """Such as "ana (Slack)"."""
+    name = "".join(filter(str.isprintable, person or ""))
+    return f"{clip(name, 100)} ({service})" if name else service
 
 
 def channels_of_kind(
@@ -80,9 +86,5 @@ class CallbackLog:
         query = select(Callback).where(Callback.project_id == project_id)
         if wanted.outcome:
             query = query.where(Callback.outcome == wanted.outcome)
-        if position := wanted.position():
-            query = query.where(Callback.id < position[1])
         with self._database.read() as tx:
-            rows = tx.exec(query.order_by(col(Callback.id).desc()).limit(wanted.limit + 1)).all()
-        page, cursor = wanted.cut(rows, lambda callback: (0, callback.id))
-        return Page(items=[CallbackView.model_validate(row) for row in page], next=cursor)
+            return wanted.newest_first(tx, query, Callback.id, CallbackView.model_validate)

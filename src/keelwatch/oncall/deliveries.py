@@ -6,7 +6,7 @@ from sqlmodel import col, select
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, NotFoundError
-from keelwatch.api.queries import Filters, Page, Paging
+from keelwatch.api.queries import Filters, Name, Page, Paging
 from keelwatch.incidents.channels.base import ACKNOWLEDGED, ESCALATED, PAGES, RESOLVED
 from keelwatch.incidents.outbox import Outbox, SettingsOf
 from keelwatch.incidents.views import DeliveryStatus, DeliveryView
@@ -20,7 +20,7 @@ _NOT_COPIED = {"id", "status", "attempts", "error", "failures", "sent_at"}
 
 class DeliveryQuery(Filters, Paging):
     status: DeliveryStatus | None = None
-    channel: str | None = None
+    channel: Name | None = None
     incident: int | None = Field(default=None, ge=0, lt=2**63)
 
 
@@ -40,20 +40,14 @@ class Deliveries:
             col(Incident.service): wanted.service,
             col(Incident.environment): wanted.environment,
         }
-        query = select(Message).join(Incident)
-        query = query.where(
-            *(column == value for column, value in equal.items() if value not in (None, ""))
-        )
-        if position := wanted.position():
-            query = query.where(Message.id < position[1])
+        asked = [column == value for column, value in equal.items() if value not in (None, "")]
+        query = select(Message).join(Incident).where(*asked)
         with self._database.read() as tx:
             since, until = wanted.period(tx.now)
             query = query.where(Message.queued_at >= (since or 0.0))
             if until is not None:
                 query = query.where(Message.queued_at < until)
-            rows = tx.exec(query.order_by(col(Message.id).desc()).limit(wanted.limit + 1)).all()
-        page, cursor = wanted.cut(rows, lambda message: (0, message.id))
-        return Page(items=[DeliveryView.model_validate(message) for message in page], next=cursor)
+            return wanted.newest_first(tx, query, Message.id, DeliveryView.model_validate)
 
     def redeliver(self, caller: Caller, delivery_id: int) -> list[DeliveryView]:
         """Queue a message again. One that is still waiting for a retry is tried now."""

@@ -11,11 +11,11 @@ import msgspec
 from msgspec import Meta, Struct
 from sqlmodel import col, select
 
-from keelwatch.incidents.channels.base import PermanentError, RetryableError, clip
+from keelwatch.incidents.channels.base import PermanentError, RetryableError
 from keelwatch.incidents.channels.pagerduty import PagerDuty, Reference, dedup_key, parse_dedup_key
 from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.outbox import SettingsOf
-from keelwatch.oncall.callbacks import Outcome, SignatureError, admit, channels_of_kind
+from keelwatch.oncall.callbacks import Outcome, SignatureError, actor_name, admit, channels_of_kind
 from keelwatch.oncall.recurring_calls import run_when_due
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
@@ -28,7 +28,7 @@ _ACTIONS = ("acknowledged", "resolved")
 _LOOK_UP_EVERY = 5.0
 _LOOK_UP_FOR = 3600.0
 # PagerDuty allows 960 requests a minute for each key.
-_MOST_PER_ROUND = 200
+_MOST_POLLED, _MOST_LOOK_UPS = 200, 50
 
 _Id = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[ -~]+\Z")]
 
@@ -77,9 +77,8 @@ class FromPagerDuty:
     def receive(self, signature: str, body: bytes) -> None:
         """All that is signed is accepted: PagerDuty turns off a subscription that refuses some."""
         signers: dict[int, dict[str, PagerDuty]] = {}
-        for project_id, name, channel in channels_of_kind(
-            self._database, self._settings_of, PagerDuty
-        ):
+        channels = channels_of_kind(self._database, self._settings_of, PagerDuty)
+        for project_id, name, channel in channels:
             secret = channel.webhook_secret
             if secret and is_signed(secret.get_secret_value(), signature, body):
                 signers.setdefault(project_id, {})[name] = channel
@@ -92,16 +91,16 @@ class FromPagerDuty:
         action = event.event_type.removeprefix("incident.")
         age = self._database.clock() - event.occurred_at.timestamp() if event.occurred_at else 0.0
         if action in _ACTIONS and age < STALE_AFTER:
-            for project_id, channels in signers.items():
-                self._take(project_id, channels, event, action)
+            for project_id, signed in signers.items():
+                self._take(project_id, signed, event, action)
 
-    def listen(self, project_id: int) -> None:
-        """The part that asks PagerDuty, and so cannot be done while PagerDuty waits for a reply."""
+    def ask(self, project_id: int) -> None:
+        """Look up the alerts of events that came with no key, or else poll."""
         for name, channel in self._settings_of(project_id).channels.items():
             if not isinstance(channel, PagerDuty) or not channel.api_key:
                 continue
             run = partial(run_when_due, self._database, project_id, call_name(name))
-            if waiting := self._unplaced(project_id, name):
+            if waiting := self._awaiting_look_up(project_id, name):
                 run(_LOOK_UP_EVERY, partial(self._look_up, channel, waiting))
             elif channel.poll_interval:
                 run(channel.poll_interval, partial(self._poll, project_id, name, channel))
@@ -125,10 +124,10 @@ class FromPagerDuty:
             if admit(tx, callback) and parse_dedup_key(event.data.incident_key):
                 callback.outcome = self._apply(tx, callback, [event.data.incident_key])
 
-    def _unplaced(self, project_id: int, name: str) -> list[Callback]:
+    def _awaiting_look_up(self, project_id: int, name: str) -> list[Callback]:
         pending = select(Callback).filter_by(project_id=project_id, outcome="pending", channel=name)
         with self._database.read() as tx:
-            return list(tx.exec(pending.order_by(col(Callback.id)).limit(_MOST_PER_ROUND // 4)))
+            return list(tx.exec(pending.order_by(col(Callback.id)).limit(_MOST_LOOK_UPS)))
 
     def _look_up(self, channel: PagerDuty, waiting: list[Callback]) -> None:
         for callback in waiting:
@@ -157,7 +156,7 @@ class FromPagerDuty:
             .order_by(col(Incident.status).desc(), col(Incident.id).desc())
         )
         with self._database.read() as tx:
-            rows = tx.exec(paged.limit(_MOST_PER_ROUND)).all()
+            rows = tx.exec(paged.limit(_MOST_POLLED)).all()
         for uid, status, page in rows:
             key = dedup_key(uid, page)
             found = channel.find_incidents(self._http, self._database.clock(), key)
@@ -181,13 +180,8 @@ class FromPagerDuty:
         self, tx: Transaction, change: _Change | Callback, incident: Incident, page: int
     ) -> Outcome:
         channels = self._settings_of(incident.project_id).channels
-        holders = [
-            recipient.channel
-            for recipient in tx.exec(
-                select(Recipient).filter_by(incident_id=incident.id, page=page)
-            )
-            if isinstance(channels.get(recipient.channel), PagerDuty)
-        ]
+        paged = tx.exec(select(Recipient.channel).filter_by(incident_id=incident.id, page=page))
+        holders = [name for name in paged if isinstance(channels.get(name), PagerDuty)]
         # An alert that a later page replaced says nothing: it was Keelwatch that resolved it.
         if not holders or incident.status in (change.action, "resolved"):
             return "ignored"
@@ -203,5 +197,4 @@ class FromPagerDuty:
 
 
 def _actor(agent: Reference | None) -> str:
-    name = "".join(filter(str.isprintable, agent.summary or "")) if agent else ""
-    return f"{clip(name, 100)} (PagerDuty)" if name else "PagerDuty"
+    return actor_name(agent.summary if agent else None, "PagerDuty")

@@ -17,13 +17,13 @@ from sqlmodel import select
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import ConflictError, ForbiddenError, RequestError, UndecodableError
-from keelwatch.incidents.channels.base import SendError, clip
+from keelwatch.incidents.channels.base import SendError
 from keelwatch.incidents.channels.slack import SlackBot
-from keelwatch.incidents.channels.slack_blocks import OWN_BUTTONS, SILENCE_LENGTH
+from keelwatch.incidents.channels.slack_blocks import OWN_BUTTONS
 from keelwatch.incidents.hooks import Hooks
 from keelwatch.incidents.incidents import Incidents
 from keelwatch.incidents.outbox import Outbox, SettingsOf, recipients
-from keelwatch.oncall.callbacks import SignatureError, admit, channels_of_kind
+from keelwatch.oncall.callbacks import SignatureError, actor_name, admit, channels_of_kind
 from keelwatch.oncall.silences import NewSilence, Silences
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.incidents import Incident
@@ -32,6 +32,7 @@ from keelwatch.store.tables.oncall import Callback
 log = logging.getLogger(__name__)
 
 MOST_SKEW = 300
+_UNKNOWN = "Not done: Keelwatch no longer knows this message. Use the link in it"
 _ACTION_ID = re.compile(r"(\w+):([\w.-]+):[0-9]+")
 _VALUE = re.compile(r"([0-9a-f]{32}):(.*)", re.DOTALL)
 
@@ -61,6 +62,38 @@ class Bot(NamedTuple):
     project_id: int
     name: str
     settings: SlackBot
+
+
+class _Press(NamedTuple):
+    id: str  # The same when Slack, or anybody else, sends it again.
+    user_id: str
+    actor: str
+    where: str  # Slack's id of its channel.
+    source: str
+    action: str
+    incident_uid: str
+    value: str
+
+
+def _press_in(interaction: Interaction) -> _Press | None:
+    """None for anything but a button that `slack_blocks` drew."""
+    if interaction.type != "block_actions" or not interaction.actions:
+        return None
+    user, pressed = interaction.user, interaction.actions[0]
+    button, value = _ACTION_ID.fullmatch(pressed.action_id), _VALUE.fullmatch(pressed.value)
+    if not button or not value:
+        return None
+    identity = f"{user.id} {pressed.action_ts} {pressed.action_id} {pressed.value}"
+    return _Press(
+        id=hashlib.sha256(identity.encode()).hexdigest(),
+        user_id=user.id,
+        actor=actor_name(user.username or user.id, "Slack"),
+        where=interaction.channel.id if interaction.channel else "",
+        source=button[1],
+        action=button[2],
+        incident_uid=value[1],
+        value=value[2],
+    )
 
 
 def is_signed(secret: str, timestamp: str, signature: str, body: bytes, now: float) -> bool:
@@ -114,71 +147,63 @@ class FromSlack:
 
     def handle(self, bots: Sequence[Bot], interaction: Interaction) -> Afterwards | None:
         """`bots` are the channels of the app that the interaction is known to come from."""
-        if interaction.type != "block_actions" or not interaction.actions:
+        if (press := _press_in(interaction)) is None or not bots:
             return None
-        user, pressed = interaction.user, interaction.actions[0]
-        button, value = _ACTION_ID.fullmatch(pressed.action_id), _VALUE.fullmatch(pressed.value)
-        where = interaction.channel.id if interaction.channel else ""
-        if not button or not value:
-            return None
-        name = "".join(filter(str.isprintable, user.username or user.id))
-        press = f"{user.id} {pressed.action_ts} {pressed.action_id} {pressed.value}"
         with self._database.write() as tx:
-            incident = tx.exec(select(Incident).where(Incident.uid == value[1])).first()
-            bot = _poster(tx, bots, incident, where) if incident else None
+            incident = tx.exec(select(Incident).where(Incident.uid == press.incident_uid)).first()
+            bot = _poster(tx, bots, incident, press.where) if incident else None
             if not incident or not bot:
-                return None
+                return partial(self._tell_user, bots[0], press, _UNKNOWN)
             callback = Callback(
                 project_id=bot.project_id,
                 source="slack",
-                event_id=hashlib.sha256(press.encode()).hexdigest(),
+                event_id=press.id,
                 channel=bot.name,
-                action=button[2],
-                actor=f"{clip(name, 100)} (Slack)",
+                action=press.action,
+                actor=press.actor,
                 reference=incident.uid,
                 outcome="refused",
             )
             if not admit(tx, callback):
                 return None
 
-        caller = Caller(0, bot.project_id, callback.actor, "operator")
         try:
-            if button[1] == OWN_BUTTONS:
-                said = self._press_own(caller, incident.id, callback.action)
-            else:
-                self._check_operator(bot, user.id, callback, incident.id)
-                said = self._press_offered(caller, incident.id, button[1], button[2], value[2])
+            said = self._carry_out(bot, press, incident.id)
         except RequestError as refusal:
-            said = f"Not done: {refusal}"
-        else:
-            with self._database.write() as tx:
-                tx.get_one(Callback, callback.id).outcome = "applied"
-                if callback.action not in ("acknowledge", "resolve"):
-                    self._outbox.redraw(tx, tx.get_one(Incident, incident.id))
-        return partial(self._tell_user, bot, where, user.id, said) if said else None
+            return partial(self._tell_user, bot, press, f"Not done: {refusal}")
+        with self._database.write() as tx:
+            tx.get_one(Callback, callback.id).outcome = "applied"
+            if said:
+                self._outbox.redraw(tx, tx.get_one(Incident, incident.id))
+        return partial(self._tell_user, bot, press, said) if said else None
 
-    def _press_own(self, caller: Caller, incident_id: int, action: str) -> str | None:
-        """Where the message itself will show the result, nothing more is said."""
-        if action == "silence":
-            wanted = {"incident_id": incident_id, "duration": f"{SILENCE_LENGTH:.0f}s"}
-            silence = self._silences.create(
-                caller, NewSilence.model_validate(wanted | {"reason": "from the Slack message"})
-            )
+    def _carry_out(self, bot: Bot, press: _Press, incident_id: int) -> str | None:
+        """Says what was done, unless the thread will say so. Raises RequestError."""
+        caller = Caller(0, bot.project_id, press.actor, "operator")
+        if press.source in self._hooks.buttons:
+            self._check_operator(bot, press, incident_id)
+            source = self._hooks.buttons[press.source]
+            return source.press(caller, incident_id, press.action, press.value)
+        if press.source != OWN_BUTTONS or press.action not in ("acknowledge", "resolve", "silence"):
+            raise RequestError("this button is no longer offered")
+        if press.action == "silence":
+            wanted = {"incident_id": incident_id, "duration": "1h", "reason": "Pressed in Slack"}
+            silence = self._silences.create(caller, NewSilence.model_validate(wanted))
             return f"Silenced for an hour. To end it sooner: keelwatch silences end {silence.id}"
         with self._database.write() as tx:
             incident = tx.get_one(Incident, incident_id)
-            if incident.status == "resolved":
-                raise ConflictError(f"incident {incident_id} is already resolved")
-            if action == "acknowledge":
+            if incident.status in ("resolved", f"{press.action}d"):
+                actor = incident.resolved_by if incident.resolved_at else incident.acknowledged_by
+                by_whom = f" by {actor}" if actor else ""
+                raise ConflictError(f"it is already {incident.status}{by_whom}")
+            if press.action == "acknowledge":
                 self._incidents.acknowledge_in(tx, incident, caller.name)
-            elif action == "resolve":
-                self._incidents.resolve_in(tx, incident, caller.name)
             else:
-                raise RequestError("this button is no longer offered")
+                self._incidents.resolve_in(tx, incident, caller.name)
         return None
 
-    def _check_operator(self, bot: Bot, user_id: str, press: Callback, incident_id: int) -> None:
-        if user_id not in bot.settings.operators:
+    def _check_operator(self, bot: Bot, press: _Press, incident_id: int) -> None:
+        if press.user_id not in bot.settings.operators:
             with self._database.write() as tx:
                 audit.record(
                     tx,
@@ -190,19 +215,13 @@ class FromSlack:
                 )
             raise ForbiddenError(
                 f"only those listed under 'operators' of the channel {bot.name} may do this. "
-                f"Your member ID is {user_id}"
+                f"Your member ID is {press.user_id}"
             )
 
-    def _press_offered(
-        self, caller: Caller, incident_id: int, source: str, action: str, value: str
-    ) -> str:
-        if source not in self._hooks.buttons:
-            raise RequestError("this button is no longer offered")
-        return self._hooks.buttons[source].press(caller, incident_id, action, value)
-
-    def _tell_user(self, bot: Bot, where: str, user_id: str, text: str) -> None:
+    def _tell_user(self, bot: Bot, press: _Press, text: str) -> None:
+        now = self._database.clock()
         try:
-            bot.settings.tell_user(self._http, self._database.clock(), where, user_id, text)
+            bot.settings.tell_user(self._http, now, press.where, press.user_id, text)
         except SendError as failure:
             log.warning("channel %s could not answer a button: %s", bot.name, failure)
 

@@ -62,7 +62,7 @@ class OnCall:
 
         # Each is called regularly with a project's id, by the node that holds the lease.
         self.duties: dict[str, Callable[[int], None]] = {
-            "hear from PagerDuty": self._pagerduty.listen,
+            "hear from PagerDuty": self._pagerduty.ask,
             "stay connected to Slack": self._sockets.stay_connected,
             "gather evidence": gatherer.refresh,
             "escalate incidents": Reviews(database, settings_of, pager).review_due,

@@ -9,7 +9,7 @@ from sqlmodel import col, select
 from keelwatch.access import audit
 from keelwatch.access.callers import Caller
 from keelwatch.api.errors import NotFoundError, RequestError
-from keelwatch.api.queries import Page, Paging
+from keelwatch.api.queries import Name, Page, Paging
 from keelwatch.api.times import Moment
 from keelwatch.incidents.forms import Form, Line, Prose
 from keelwatch.incidents.paging.silencing import MATCHED_FIELDS, Scope
@@ -56,8 +56,8 @@ class SilenceQuery(Paging):
     status: Literal[SilenceStatus, "current"] | None = Field(
         default=None, description="`current` is active or scheduled."
     )
-    service: str | None = Field(default=None, description="As the silence spells it.")
-    environment: str | None = None
+    service: Name | None = Field(default=None, description="As the silence spells it.")
+    environment: Name | None = None
 
 
 class SilenceView(BaseModel):
@@ -87,12 +87,8 @@ class Silences:
 
     def search(self, project_id: int, wanted: SilenceQuery) -> Page[SilenceView]:
         """Newest first."""
-        query = select(Silence).where(Silence.project_id == project_id)
-        query = query.filter_by(
-            **wanted.model_dump(include={"service", "environment"}, exclude_none=True)
-        )
-        if position := wanted.position():
-            query = query.where(Silence.id < position[1])
+        names = wanted.model_dump(include={"service", "environment"}, exclude_none=True)
+        query = select(Silence).filter_by(project_id=project_id, **names)
         with self._database.read() as tx:
             has_started = col(Silence.starts_at) <= tx.now
             has_ended = col(Silence.ends_at) <= tx.now
@@ -100,9 +96,7 @@ class Silences:
                 query = query.where(has_ended if wanted.status == "ended" else ~has_ended)
             if wanted.status in ("active", "scheduled"):
                 query = query.where(has_started if wanted.status == "active" else ~has_started)
-            rows = tx.exec(query.order_by(col(Silence.id).desc()).limit(wanted.limit + 1)).all()
-        page, cursor = wanted.cut(rows, lambda silence: (0, silence.id))
-        return Page(items=[SilenceView.of(silence, tx.now) for silence in page], next=cursor)
+            return wanted.newest_first(tx, query, Silence.id, lambda s: SilenceView.of(s, tx.now))
 
     def create(self, caller: Caller, wanted: NewSilence) -> SilenceView:
         caller.require("operate")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RECONNECT_EVERY = 10.0
+_PING_EVERY = 2.0
 _REFUSED = "Slack refused the app_token. It needs connections:write"
 _App = tuple[str, str]  # Its app token and the API's address.
 
@@ -30,6 +31,13 @@ def call_name(channel: str) -> str:
 
 def _app_of(bot: SlackBot) -> _App | None:
     return (bot.app_token.get_secret_value(), bot.base_url) if bot.app_token else None
+
+
+def _check_connection(client: "SocketModeClient") -> bool:
+    """The library spins on a connection that was cut until five pings fail. One is enough."""
+    if client.current_session and client.current_session.consecutive_check_state_error_count:
+        client.disconnect()
+    return client.is_connected()
 
 
 class SlackSockets:
@@ -52,7 +60,7 @@ class SlackSockets:
         for app in set(self._clients).difference(*self._wanted.values()):
             self._clients.pop(app).close()
         for app, name in apps.items():
-            if app not in self._clients or not self._clients[app].is_connected():
+            if app not in self._clients or not _check_connection(self._clients[app]):
                 connect = partial(self._connect, app)
                 run_when_due(self._database, project_id, call_name(name), _RECONNECT_EVERY, connect)
 
@@ -71,7 +79,12 @@ class SlackSockets:
             web = WebClient(base_url=app[1], timeout=int(TIMEOUT), logger=silent_log)
             # It is reconnected from here alone, so that `keelwatch doctor` knows how that went.
             client = SocketModeClient(
-                app[0], silent_log, web, auto_reconnect_enabled=False, concurrency=2
+                app[0],
+                silent_log,
+                web,
+                auto_reconnect_enabled=False,
+                ping_interval=_PING_EVERY,
+                concurrency=2,
             )
             client.socket_mode_request_listeners.append(partial(self._on_request, app))
             self._clients[app] = client

@@ -14,7 +14,6 @@ Block: TypeAlias = dict[str, Any]
 
 # The source of the buttons that anybody in the channel may press.
 OWN_BUTTONS = "incident"
-SILENCE_LENGTH = 3600.0
 
 _MARKS = {"open": "🔴", "acknowledged": "🟡", "resolved": "✅"}
 _BROADCAST = re.compile(r"@(?=channel|here|everyone|group)", re.IGNORECASE)

@@ -42,7 +42,7 @@ class Gatherer:
         """A large incident's kept copy serves until the incident has doubled."""
         kept = _kept(tx, incident)
         is_costly = kept and kept.runs > max(_SMALL, min(incident.run_count, _MOST_RUNS) / 2)
-        if kept and (is_costly or incident.study_at is None):
+        if kept and (is_costly or incident.gather_at is None):
             return kept.model_copy(update=_responses(tx, incident, kept))
         return self._gather(tx, incident, kept)
 
@@ -51,10 +51,10 @@ class Gatherer:
         found, runs_read = [], 0
         with self._database.read() as tx:
             due = select(Incident).where(
-                Incident.project_id == project_id, col(Incident.study_at) <= tx.now
+                Incident.project_id == project_id, col(Incident.gather_at) <= tx.now
             )
             for seen in tx.exec(
-                due.order_by(col(Incident.study_at)).limit(_INCIDENTS_PER_TICK)
+                due.order_by(col(Incident.gather_at)).limit(_INCIDENTS_PER_TICK)
             ).all():
                 if runs_read < _RUNS_PER_TICK:
                     kept = _kept(tx, seen)
@@ -122,16 +122,16 @@ def _kept(tx: Transaction, incident: Incident) -> Evidence | None:
 
 def _keep(tx: Transaction, seen: Incident, evidence: Evidence, *, is_news: bool) -> None:
     incident = tx.get_one(Incident, seen.id)
-    if incident.study_at != seen.study_at:  # Meanwhile it was resolved, or a run was erased.
+    if incident.gather_at != seen.gather_at:  # Meanwhile it was resolved, or a run was erased.
         return
     if is_news:
         tx.merge(EvidenceRow(incident_id=incident.id, data=evidence.model_dump(mode="json")))
         incident.changed_at = incident.review_at = tx.now
     if seen.status == "resolved":
-        incident.study_at = None
+        incident.gather_at = None
     elif incident.status != "resolved":
         still_for = tx.now - incident.changed_at
-        incident.study_at = tx.now + min(_LONGEST_PAUSE, max(pause_for(incident), still_for))
+        incident.gather_at = tx.now + min(_LONGEST_PAUSE, max(pause_for(incident), still_for))
 
 
 def _responses(tx: Transaction, incident: Incident, kept: Evidence | None) -> dict[str, Any]:

@@ -77,17 +77,15 @@ def _lost(incident: IncidentView, evidence: Evidence) -> str:
     if evidence.cost_lost_usd:
         bound = "at least " if evidence.has_unpriced_calls and not is_partial else ""
         parts.append(bound + format_value(evidence.cost_lost_usd, Kind.MONEY))
-    if not parts:
-        return ""
-    return (
-        f"{'at least ' if is_partial else ''}{' and '.join(parts)} in runs that have not completed"
-    )
+    amounts = ("at least " if is_partial else "") + " and ".join(parts)
+    return f"{amounts} in runs that have not completed" if parts else ""
 
 
 def _change(incident: IncidentView, change: ReleaseChange) -> str:
     gap = (incident.opened_at - change.at).total_seconds()
     unit = 60 if abs(gap) > 120 else 1
-    when = f"{format_duration(round(abs(gap) / unit) * unit)} {'before' if gap >= 0 else 'after'} this began"
+    length = format_duration(round(abs(gap) / unit) * unit)
+    when = f"{length} {'before' if gap >= 0 else 'after'} this began"
     versions = f"{change.previous} → {change.release}" if change.previous else change.release
     return f"{versions}, {when}" + (f" ({'; '.join(change.changes)})" if change.changes else "")
 

@@ -25,7 +25,7 @@ def note_labels(
     """Add the labels of the runs that have joined, as far as routes and silences ask for them."""
     silenced = [scope.labels for scope in scopes if scope.labels]
     if asked_for := [*settings.label_patterns, *silenced]:
-        since = incident.weighed_at - _OVERLAP if incident.label_sets else 0.0
+        since = incident.checked_at - _OVERLAP if incident.label_sets else 0.0
         keys = affected.affected_keys(tx, incident, _MOST_LABELLED_RUNS, since)
         labels = [*incident.label_sets, *(found.run.labels for found in affected.load(tx, keys))]
         incident.label_sets = distinct_label_sets(labels, asked_for)

@@ -50,8 +50,8 @@ class Pager:
     ) -> list[float]:
         owed = routing.plan(settings, incident, label_sets, told, tx.now)
         if incident.paged_at is None:
-            incident.paged_at = incident.weighed_at = tx.now
-            incident.weighed_runs = incident.run_count
+            incident.paged_at = incident.checked_at = tx.now
+            incident.checked_runs = incident.run_count
         elif paged := [name for name, (kind, _) in owed.pages.items() if kind != REMINDER]:
             steps = f" ({'; '.join(owed.steps)})" if owed.steps else ""
             record(tx, incident, "paged", f"Paged {', '.join(paged)}{steps}")

@@ -22,8 +22,8 @@ _DUE = _OF_PROJECT.where(col(Incident.review_at) <= bindparam("now")).order_by(
     col(Incident.review_at)
 )
 _GROWN = (
-    _OF_PROJECT.where(INCIDENT_IS_UNRESOLVED, col(Incident.run_count) > Incident.weighed_runs)
-    .order_by(col(Incident.weighed_at))
+    _OF_PROJECT.where(INCIDENT_IS_UNRESOLVED, col(Incident.run_count) > Incident.checked_runs)
+    .order_by(col(Incident.checked_at))
     .limit(_GROWN_PER_TICK)
 )
 
@@ -53,7 +53,7 @@ class Reviews:
         change_each(self._database, list(dict.fromkeys(n for (n,) in due + grown)), self._review)
 
     def _review(self, tx: Transaction, incident: Incident) -> None:
-        if incident.status != "resolved" and incident.run_count > incident.weighed_runs:
+        if incident.status != "resolved" and incident.run_count > incident.checked_runs:
             _note_growth(tx, self._settings_of(incident.project_id), incident)
         self._pager.review(tx, incident)
 
@@ -62,6 +62,6 @@ def _note_growth(tx: Transaction, settings: PagingSections, incident: Incident) 
     growth.note_labels(tx, settings, incident, silencing.scopes_for(tx, incident))
     if why := growth.outbreak(tx, settings, incident):
         page_anew(tx, incident, why)
-    incident.weighed_runs, incident.weighed_at = incident.run_count, tx.now
+    incident.checked_runs, incident.checked_at = incident.run_count, tx.now
     incident.changed_at = tx.now
-    incident.study_at = min(incident.study_at or tx.now, tx.now + pause_for(incident))
+    incident.gather_at = min(incident.gather_at or tx.now, tx.now + pause_for(incident))

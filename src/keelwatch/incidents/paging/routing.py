@@ -46,8 +46,11 @@ def policies_for(
     settings: PagingSections, incident: Incident, label_sets: Iterable[Labels]
 ) -> dict[str, Policy]:
     """Each affected run is routed by its own labels, and the incident goes wherever any does."""
-    names = incident.rule, incident.service, incident.environment, incident.severity
-    routes = [(n, route) for n, route in enumerate(settings.routes, 1) if route.match.fits(*names)]
+    routes = [
+        (number, route)
+        for number, route in settings.routes_for(incident.service)
+        if route.match.fits(incident.rule, incident.environment, incident.severity)
+    ]
     policies = {}
     for labels in label_sets:
         fitting = [(n, route) for n, route in routes if labels_fit(labels, route.match.labels)]

@@ -82,11 +82,10 @@ class RouteMatch(Section):
     labels: dict[str, OneOrMore] = Field(default_factory=dict)
     """Of an affected run."""
 
-    def fits(self, rule: str, service: str, environment: str, severity: str) -> bool:
-        """Whether an incident with these names is meant, leaving its runs' labels aside."""
+    def fits(self, rule: str, environment: str, severity: str) -> bool:
+        """Leaves the service and the labels aside."""
         return (
-            (not self.service or matches(service, self.service))
-            and (not self.rule or matches(rule, self.rule))
+            (not self.rule or matches(rule, self.rule))
             and (not self.environment or matches(environment, self.environment))
             and (not self.severity or severity in self.severity)
             and is_at_least(severity, self.min_severity)
@@ -133,3 +132,17 @@ class PagingSections(Rulebook):
     def label_patterns(self) -> list[Mapping[str, tuple[str, ...]]]:
         """Of the routes that go by labels."""
         return [route.match.labels for route in self.routes if route.match.labels]
+
+    def routes_for(self, service: str) -> list[tuple[int, Route]]:
+        """Those that take this service, numbered from 1. A file may have one for every team."""
+        if service not in self._routes_by_service:
+            self._routes_by_service[service] = [
+                (number, route)
+                for number, route in enumerate(self.routes, start=1)
+                if not route.match.service or matches(service, route.match.service)
+            ]
+        return self._routes_by_service[service]
+
+    @cached_property
+    def _routes_by_service(self) -> dict[str, list[tuple[int, Route]]]:
+        return {}

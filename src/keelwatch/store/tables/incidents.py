@@ -26,8 +26,12 @@ class Incident(Table, table=True):
         ),
         Index("ix_incidents_newest", "project_id", "id"),
         Index("ix_incidents_of_rule", "project_id", "rule", "service"),
-        partial_index("ix_incidents_to_review", "review_at", where=text("review_at IS NOT NULL")),
-        partial_index("ix_incidents_to_study", "study_at", where=text("study_at IS NOT NULL")),
+        *(
+            partial_index(
+                f"ix_incidents_{name}", "project_id", name, where=text(f"{name} IS NOT NULL")
+            )
+            for name in ("review_at", "gather_at")
+        ),
         partial_index(
             "ix_incidents_inhibited", "inhibited_by", where=text("inhibited_by IS NOT NULL")
         ),
@@ -89,13 +93,13 @@ class Incident(Table, table=True):
     # The share of its service's runs that it was affecting when people took it on.
     usual_share: float | None = moment(default=None)
     # How many runs it had, and when, the last time that its growth was looked at.
-    weighed_runs: int = 0
-    weighed_at: float = moment(default=0.0)
+    checked_runs: int = 0
+    checked_at: float = moment(default=0.0)
     # When it last had news for a digest.
     changed_at: float = moment(default=0.0)
     # When to look again at who should hear of it, and when to gather its evidence.
     review_at: float | None = moment(default=None)
-    study_at: float | None = moment(default=None)
+    gather_at: float | None = moment(default=None)
 
 
 class IncidentRun(Table, table=True):
