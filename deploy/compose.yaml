@@ -12,6 +12,7 @@ services:
       KEELWATCH_DATABASE_URL: postgresql://keelwatch:${POSTGRES_PASSWORD:?choose a password}@postgres/keelwatch
       KEELWATCH_PUBLIC_URL: ${KEELWATCH_PUBLIC_URL:-http://localhost:4318}
       KEELWATCH_LOG_FORMAT: json
+      # Add each variable that your configuration file reads.
     ports: ["127.0.0.1:4318:4318"]
     # A folder, not a file, so that an editor's new copy of the file is seen and reloaded.
     volumes: ["${KEELWATCH_CONFIG_DIR:-../examples}:/config:ro"]

@@ -16,7 +16,7 @@ from keelwatch.incidents.window_watch import WindowWatch
 from keelwatch.ingest.recorder import Recorder
 from keelwatch.live_config import LiveConfig
 from keelwatch.metrics.merger import Merger
-from keelwatch.operations.project_turns import ProjectTurns, with_incidents
+from keelwatch.operations.project_turns import ProjectTurns
 from keelwatch.operations.retention.pruner import Pruner
 from keelwatch.rules.window_judge import CHECK_SECONDS
 from keelwatch.store.database import Database, StoreUnavailableError
@@ -92,15 +92,14 @@ class Ticker:
         self._downtime = downtime
         if downtime is None:
             return
-        with _duty("find the busy projects"):
-            self._turns.refresh()
         with _duty("check on silent runs"):
             _work_off(partial(self._recorder.sweep, downtime.end))
-        with _duty("advance incidents"):
-            with self._database.write() as tx:
-                expire_directives(tx, self._lifecycle)
-                projects = with_incidents(tx)
-            for project_id in projects:
+        with _duty("find the busy projects"):
+            self._turns.refresh()
+        with _duty("expire directives"), self._database.write() as tx:
+            expire_directives(tx, self._lifecycle)
+        for project_id in self._turns.with_incidents:
+            with _duty("advance incidents"):
                 rulebook = self._config.of(project_id)
                 advance_incidents(self._database, self._lifecycle, project_id, rulebook, downtime)
 

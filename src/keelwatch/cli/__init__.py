@@ -1,5 +1,7 @@
 """The `keelwatch` command. To start quickly, it imports only what the command in hand needs."""
 
+import atexit
+import gc
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -25,8 +27,8 @@ _COMMANDS = {
     "test": "evaluation:run_scenarios",
     "scenarios": "scenarios:app",
     "evaluations": "evaluation:evaluations",
-    "import": "transfer:import_files",
-    "export": "transfer:export",
+    "import": "import_files:import_files",
+    "export": "export:export",
     "tokens": "admin:tokens",
     "audit": "admin:audit",
     "erase": "admin:erase",
@@ -71,3 +73,6 @@ def main(
     ] = False,
 ) -> None:
     """Incident management and observability for AI agents."""
+    # Imports make many objects that all live on. Looking through them is a third of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

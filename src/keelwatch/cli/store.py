@@ -1,6 +1,6 @@
 """Commands that work on the store itself, and so run where the server's settings are."""
 
-import getpass
+import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -89,12 +89,12 @@ def add_project(name: str) -> None:
     from keelwatch.store.migrate import migrate
 
     if not re.fullmatch(NAME_PATTERN, name):
-        fail(
-            "A project's name is up to 63 lower-case letters, digits, dots, dashes and underscores."
-        )
+        fail("A name is up to 63 lower-case letters, digits, dots, dashes and underscores.")
     with _own_store(must_exist=False) as database:
         migrate(database)
-        typer.echo(Projects(database).new_admin_token(name, f"{getpass.getuser()} (command line)"))
+        # A container's user may have no name.
+        user = os.environ.get("SUDO_USER") or os.environ.get("USER") or "somebody"
+        typer.echo(Projects(database).new_admin_token(name, f"{user} (command line)"))
 
 
 @projects.command("list")

@@ -8,7 +8,7 @@ from sqlalchemy import select, union
 from sqlmodel import col
 
 from keelwatch.store import bulk
-from keelwatch.store.database import Database, Transaction
+from keelwatch.store.database import Database
 from keelwatch.store.tables.access import Project
 from keelwatch.store.tables.base import PENDING
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
@@ -22,19 +22,14 @@ _LONGEST_WAIT = 30.0
 _QUIET_PER_ROUND = 3
 
 _ALL = select(col(Project.id))
-_BUSY = union(
+_WITH_INCIDENTS = select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED).distinct()
+_WITH_OTHER_WORK = union(
     select(col(RollupDelta.project_id)),
     select(col(WatchRow.project_id)),
-    select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED),
     select(col(Incident.project_id)).where(col(Incident.gather_at).is_not(None)),
     select(col(Message.project_id)).where(PENDING),
     select(col(Rollback.project_id)).where(PENDING),
 )
-_WITH_INCIDENTS = select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED).distinct()
-
-
-def with_incidents(tx: Transaction) -> list[int]:
-    return [project_id for (project_id,) in bulk.fetch(tx, _WITH_INCIDENTS)]
 
 
 class ProjectTurns:
@@ -43,14 +38,19 @@ class ProjectTurns:
     def __init__(self, database: Database, configured_at: Callable[[int], float]) -> None:
         self._database = database
         self._configured_at = configured_at
+        self.with_incidents: list[int] = []
         self._busy_until: dict[int, float] = {}
         self._visited_at: dict[str, dict[int, float]] = defaultdict(dict)
 
     def refresh(self) -> None:
         with self._database.read() as tx:
-            known = {key: self._busy_until.get(key, 0.0) for (key,) in bulk.fetch(tx, _ALL)}
-            busy = {key: tx.now + _STAYS_BUSY for (key,) in bulk.fetch(tx, _BUSY)}
-        self._busy_until = known | busy
+            everyone, with_incidents, with_other_work = (
+                [project_id for (project_id,) in bulk.fetch(tx, query)]
+                for query in (_ALL, _WITH_INCIDENTS, _WITH_OTHER_WORK)
+            )
+        busy = dict.fromkeys(with_incidents + with_other_work, tx.now + _STAYS_BUSY)
+        self._busy_until = dict.fromkeys(everyone, 0.0) | self._busy_until | busy
+        self.with_incidents = with_incidents
 
     def busy(self) -> list[int]:
         now = self._database.clock()

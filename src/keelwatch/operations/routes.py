@@ -1,11 +1,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 
 from keelwatch.access.callers import Admin, Reader
 from keelwatch.api.queries import Filters, Page
+from keelwatch.history.routes import JsonLines
 from keelwatch.operations.audit_log import AuditLog, AuditQuery, AuditView
 from keelwatch.operations.erasure.eraser import Erased, Eraser
 from keelwatch.operations.prometheus import Exposition
@@ -14,10 +15,6 @@ from keelwatch.operations.prometheus import Exposition
 class LabelErasure(BaseModel):
     label: str = Field(min_length=1, max_length=256, pattern=r"^[^\x00]+$")
     value: str = Field(min_length=1, max_length=1024)
-
-
-class _JsonLines(StreamingResponse):
-    media_type = "application/x-ndjson"
 
 
 def router(audit_log: AuditLog, eraser: Eraser, exposition: Exposition) -> APIRouter:
@@ -30,10 +27,10 @@ def router(audit_log: AuditLog, eraser: Eraser, exposition: Exposition) -> APIRo
         """Every operator action and rule change, the latest first."""
         return audit_log.search(caller.project_id, wanted)
 
-    @routes.get("/v1/audit/export", response_class=_JsonLines, status_code=200)
+    @routes.get("/v1/audit/export", response_class=JsonLines, status_code=200)
     def export_audit_log(caller: Admin, filters: Annotated[Filters, Query()]) -> Response:
         """The log, then each tool call of the period's runs with its constraint decision."""
-        return _JsonLines(audit_log.export(caller.project_id, filters))
+        return JsonLines(audit_log.export(caller.project_id, filters))
 
     @routes.delete("/v1/runs/{run_id:path}")
     def erase_run(caller: Admin, run_id: str) -> Erased:
