@@ -75,6 +75,17 @@ def test_rules_come_from_the_server_follow_it_and_outlast_it(start, connect):
     assert calls_until_killed(connect(server, agent="never cached")) == 7
 
 
+def test_rules_that_the_server_dropped_leave_the_cache_too(start, connect):
+    server = start(one_rule("steps > 2", action="kill_agent"))
+    client = connect(server)
+    assert calls_until_killed(client) == 3
+    server.reconfigure("{}")
+    eventually(lambda: calls_until_killed(client) == 7)
+    client.close()
+    server.__exit__()
+    assert calls_until_killed(connect(server)) == 7
+
+
 def test_an_agent_is_sent_what_binds_it_and_no_secret(start, receiver):
     rules = (
         THREE_RULES

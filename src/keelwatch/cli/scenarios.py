@@ -11,7 +11,7 @@ import typer
 from keelwatch.cli.api import Api
 from keelwatch.cli.output import OutputFile, fail
 from keelwatch.cli.releases import CANNOT_TELL
-from keelwatch.cli.transfer import events_path
+from keelwatch.cli.runs import events_path
 
 if TYPE_CHECKING:
     from keelwatch.evaluation.generate.variations import Variations

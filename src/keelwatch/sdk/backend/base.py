@@ -15,7 +15,7 @@ from keelwatch.sdk.tools import Approver, Backoff, Intercept
 
 log = logging.getLogger("keelwatch")
 
-TICK_SECONDS = 0.25
+_TICK_SECONDS = 0.25
 
 
 class WatchedRun(Protocol):
@@ -76,9 +76,7 @@ class Backend:
             self.runs[run_id] = run
             if not self._is_ticking:
                 self._is_ticking = True
-                threading.Thread(
-                    target=self._keep_ticking, name="keelwatch-tick", daemon=True
-                ).start()
+                threading.Thread(target=self._tick, name="keelwatch-tick", daemon=True).start()
 
     def remove_run(self, run_id: str, run: WatchedRun) -> None:
         with self._lock:
@@ -120,9 +118,10 @@ class Backend:
             run.after_fork()
         self._lock, self.runs, self._is_ticking = threading.Lock(), {}, False
 
-    def _keep_ticking(self) -> None:
+    def _tick(self) -> None:
+        """Lets time pass for each live run, for as long as there is one."""
         while True:
-            time.sleep(TICK_SECONDS)
+            time.sleep(_TICK_SECONDS)
             with self._lock:
                 runs = list(self.runs.values())
                 if not runs:

@@ -94,7 +94,8 @@ class OrderPoller:
         except ValueError as error:
             log.error("This SDK cannot read the server's rules, and keeps its last: %s", error)
             policy = orders.policy = None
-        kept = Orders(suspended=orders.suspended, policy=orders.policy or self._kept.policy)
+        document = self._kept.policy if orders.policy is None else orders.policy
+        kept = Orders(suspended=orders.suspended, policy=document)
         if kept != self._kept:
             self._kept = kept
             with suppress(OSError, RuntimeError):  # An agent may have no disk to write to.
