@@ -1,5 +1,5 @@
 # .github/workflows/deploy.yaml: evaluate, deploy a canary, and promote it only once it is safe.
-# ./deploy.sh SERVICE VERSION PERCENT stands for however you deploy.
+# ./deploy.sh SERVICE ENVIRONMENT VERSION PERCENT stands for however you deploy.
 # Both gates append their Markdown to the job's summary by themselves.
 name: Deploy
 
@@ -7,7 +7,7 @@ on:
   push:
     tags: ["v*"]
 
-concurrency: deploy-refund
+concurrency: deploy-refund-production
 
 env:
   KEELWATCH_URL: ${{ vars.KEELWATCH_URL }}
@@ -37,7 +37,7 @@ jobs:
 
       - name: Deploy a canary
         id: canary
-        run: ./deploy.sh refund "$RELEASE" 10
+        run: ./deploy.sh refund production "$RELEASE" 10
 
       - name: Wait for the verdict
         run: keelwatch releases check --candidate "$RELEASE" --wait --timeout 45m
@@ -45,8 +45,8 @@ jobs:
           KEELWATCH_TOKEN: ${{ secrets.KEELWATCH_VIEWER_TOKEN }}
 
       - name: Promote
-        run: ./deploy.sh refund "$RELEASE" 100
+        run: ./deploy.sh refund production "$RELEASE" 100
 
       - name: Withdraw the canary
         if: failure() && steps.canary.outcome != 'skipped'
-        run: ./deploy.sh refund "$RELEASE" 0
+        run: ./deploy.sh refund production "$RELEASE" 0

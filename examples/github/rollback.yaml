@@ -21,7 +21,10 @@ on:
       target_version: {required: true, description: The version that the target's runs carry}
       target_components: {required: true, description: "Its model, prompt, image and commit, as JSON"}
 
-concurrency: deploy-${{ inputs.service }}
+# A deployment that is still waiting for its verdict must not hold up the rollback.
+concurrency:
+  group: deploy-${{ inputs.service }}-${{ inputs.environment }}
+  cancel-in-progress: true
 
 jobs:
   roll-back:
@@ -29,8 +32,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # Inputs go through the environment, so that a shell never reads them as code.
-      - run: ./deploy.sh "$SERVICE" "$VERSION" 100
+      - run: ./deploy.sh "$SERVICE" "$ENVIRONMENT" "$VERSION" 100
         env:
           SERVICE: ${{ inputs.service }}
+          ENVIRONMENT: ${{ inputs.environment }}
           VERSION: ${{ inputs.target_version }}
           COMPONENTS: ${{ inputs.target_components }}

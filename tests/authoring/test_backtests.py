@@ -71,7 +71,7 @@ def spending_loop(run_id, status, at):
 
 @pytest.mark.parametrize("most_inline", [300, 0], ids=["inline", "in a process"])
 def test_it_counts_pages_wrong_kills_and_savings(watch, monkeypatch, most_inline):
-    monkeypatch.setattr(backtests, "_MOST_RUNS_INLINE", most_inline)
+    monkeypatch.setattr(backtests, "_MOST_EVENTS_INLINE", most_inline)
     history = spending_loop("a", "failed", START - 9000) + spending_loop(
         "b", "completed", START - 8900
     )

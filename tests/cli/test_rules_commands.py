@@ -110,6 +110,12 @@ def test_check_needs_no_secrets():
     assert (result.exit_code, "NOT_SET_HERE is not set" in result.output) == (0, True)
 
 
+def test_check_reads_the_files_of_projects_even_without_the_secrets():
+    Path("team.yaml").write_text(one_rule("step > 5"))
+    result = check("projects: {team: team.yaml}\nchannels: {a: {type: webhook, url: '${NOT_SET}'}}")
+    assert (result.exit_code, "team.yaml:3:" in result.output) == (1, True)
+
+
 def test_the_example_rule_tests_pass():
     result = keelwatch("rules", "test", EXAMPLES / "rule-tests.yaml")
     assert (result.exit_code, result.output.splitlines()[-1]) == (0, "3 passed, 0 failed")

@@ -47,6 +47,12 @@ def test_the_baseline_is_what_had_the_traffic(traffic):
     assert "pinned to gone, which has not been seen" in traffic.compare("v2")["summary"]
 
 
+def test_after_a_cutover_it_is_the_new_release_that_has_the_traffic(traffic):
+    for runs, name in ((200, "v1"), (25, "hotfix"), (12, "v2")):
+        traffic.send(runs, {name: 0.9})
+    assert traffic.compare("v2")["baseline"] == "hotfix"
+
+
 def test_of_two_that_start_together_the_higher_version_is_the_candidate(traffic):
     traffic.send(1, {"v10": 1})
     traffic.send(200, {"v9": 0.9, "v10": 0.5})

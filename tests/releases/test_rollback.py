@@ -186,6 +186,37 @@ def test_github_is_asked_again_only_when_that_is_safe(start, github, reply, stat
     assert traffic.roll_back().status_code == (202 if status == "failed" else 409)
 
 
+@pytest.mark.parametrize(
+    ("reply", "advice"), [(401, "has not expired"), (404, "Actions: write"), (422, "branch main")]
+)
+def test_a_refusal_says_what_to_check_and_a_later_success_clears_it(start, github, reply, advice):
+    server = start(policy(rollback=github.as_deployer(", workflow: rollback.yaml")))
+    traffic, github.replies = Traffic(server), [reply]
+    traffic.regress()
+    traffic.roll_back()
+    server.advance(2)
+    [failed] = server.incidents(rule="rollback_failed")
+    assert advice in failed["cause"]
+    server.post(f"/v1/incidents/{failed['id']}/acknowledge")
+    traffic.roll_back()
+    server.advance(2)
+    assert [one["status"] for one in server.incidents(rule="rollback_failed")] == ["resolved"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("repository: 'https://github.com/acme/agents'", "like acme/agents"),
+        ("repository: a/b, workflow: .github/workflows/x.yaml", "with no folder"),
+        ("repository: a/b, ref: master", "ref has no effect without workflow"),
+        ("repository: a/b, workflow: x.yaml, event_type: y", "event_type has no effect with "),
+    ],
+)
+def test_mistakes_in_githubs_settings_are_explained(keys, words):
+    with pytest.raises(FileError, match=words):
+        load(policy(rollback=f"{{type: github, token: t, {keys}}}"), Config, name="k.yaml")
+
+
 def test_a_crash_while_github_is_being_asked_goes_to_a_person(launch, github, tmp_path):
     config = policy(rollback=github.as_deployer())
     process = launch(config)
@@ -238,7 +269,7 @@ def test_the_command_reports_what_the_deployer_said(start, receiver):
 MISTAKES = {
     "releases:\n  rollback: {type: webhook, url: 'http://127.0.0.1/x'}": "2:3: 'secret' is missing",
     "releases:\n  rollback: {type: argo}": "needs 'type: webhook' or 'type: github'",
-    "releases:\n  rollback:\n    type: GitHub\n    token: t\n    repository: a": "5:17: repository",
+    "releases:\n  rollback:\n    type: GitHub\n    token: t\n    repository: a": "5:17: write this like acme",
     "releases:\n  margin: 5": "2:11: a margin is from 0.1% to 50%",
     "incidents:\n  a: {condition: steps > 1, severity: info, action: rollback_release}": (
         "rollback_release needs release_regressed"

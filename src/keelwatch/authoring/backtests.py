@@ -16,7 +16,7 @@ from keelwatch.api.errors import ConflictError, RequestError
 from keelwatch.api.queries import Filters
 from keelwatch.authoring.replay import CompiledRules, Replay
 from keelwatch.authoring.report import Backtest, backtest, combine
-from keelwatch.authoring.stored_runs import Selection, extent, stored_runs
+from keelwatch.authoring.stored_runs import Selection, count_events, extent, stored_runs
 from keelwatch.ingest.worker import yield_to_the_server
 from keelwatch.rules import yaml_file
 from keelwatch.rules.actions import KILL
@@ -27,8 +27,9 @@ from keelwatch.store.database import Database
 
 DEFAULT_PERIOD = 7 * 86400.0
 TRIAL_RULE = "trial"
-# More runs than this are replayed in processes of their own, so that ingest keeps its GIL.
-_MOST_RUNS_INLINE = 300
+# More are replayed in processes of their own, so that ingest keeps its GIL. Starting those
+# takes longer than replaying this many.
+_MOST_EVENTS_INLINE = 30_000
 _PROCESSES = min(4, os.cpu_count() or 1)
 _AT_ONCE = 2
 
@@ -64,7 +65,7 @@ class Backtests:
         job = partial(
             _run, self._database, document, first or since, min(until or now, now), wanted.page_at
         )
-        if sum(runs.values()) <= _MOST_RUNS_INLINE:
+        if not runs or count_events(self._database, selection) <= _MOST_EVENTS_INLINE:
             return job(selection)
         if not self._turns.acquire(blocking=False):
             raise ConflictError(

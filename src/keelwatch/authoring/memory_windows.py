@@ -28,13 +28,13 @@ class _Timeline:
     def __init__(self) -> None:
         # Each service and name for which something has come or gone.
         self.changed: set[tuple[Group, str]] = set()
-        self._times: list[int] = []
+        self.times: list[int] = []
         self._entries: dict[int, list[_Entry]] = {}
         self._periods: dict[tuple[float, float], _Period] = {}
 
     def add(self, bucket: int, entry: _Entry) -> None:
         if bucket not in self._entries:
-            insort(self._times, bucket)
+            insort(self.times, bucket)
             self._entries[bucket] = []
         self._entries[bucket].append(entry)
         self.changed.add(entry[:2])
@@ -58,13 +58,13 @@ class _Timeline:
 
     def forget(self, before: float) -> None:
         in_use = min((period.start for period in self._periods.values()), default=before)
-        old = bisect_left(self._times, min(before, in_use))
-        for bucket in self._times[:old]:
+        old = bisect_left(self.times, min(before, in_use))
+        for bucket in self.times[:old]:
             del self._entries[bucket]
-        del self._times[:old]
+        del self.times[:old]
 
     def _shift(self, period: _Period, start: int, end: int, sign: int) -> None:
-        for bucket in self._times[bisect_left(self._times, start) : bisect_left(self._times, end)]:
+        for bucket in self.times[bisect_left(self.times, start) : bisect_left(self.times, end)]:
             self._count(period, self._entries[bucket], sign)
 
     def _count(self, period: _Period, entries: Iterable[_Entry], sign: int) -> None:
@@ -143,9 +143,11 @@ class MemoryWindows:
                 ended.remove(run)
 
     def move_to(self, now: float) -> None:
+        """Call it after adding, and before reading."""
         self.now = now
         for timeline in self._timelines.values():
-            timeline.move_to(now)
+            if timeline.times:
+                timeline.move_to(now)
 
     def take_changes(self) -> list[tuple[Series, str, Group, str]]:
         """Each series, slice, service and name whose sums may differ since the last call."""

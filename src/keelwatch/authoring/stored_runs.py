@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Select, func, select, tuple_
 from sqlmodel import col
 
 from keelwatch.authoring.replay import PastRun
+from keelwatch.metrics import buckets
+from keelwatch.metrics.reader import RollupReader, Scope
 from keelwatch.store import bulk
 from keelwatch.store.database import Database
 from keelwatch.store.event_format import unpack
@@ -57,14 +59,27 @@ def extent(database: Database, selection: Selection) -> tuple[dict[str, int], fl
     return {service: runs for service, runs, _ in rows}, min((row[2] for row in rows), default=None)
 
 
+def count_events(database: Database, selection: Selection) -> float:
+    """About how many events those runs have, by the rollups of their period."""
+    with database.read() as tx:
+        readings = RollupReader(tx, selection.project_id).read(
+            "events",
+            Scope(selection.service or None, selection.environment or None),
+            *buckets.align(selection.since, selection.until, tx.now),
+        )
+        return sum(reading.cell["events"] for reading in readings)
+
+
 def stored_runs(
     database: Database, selection: Selection, *, with_content: bool
 ) -> Iterator[PastRun]:
     order = (col(RunRow.started_at), col(RunRow.key))
-    query = selection.of(*order, col(RunRow.run_id)).order_by(*order).limit(_RUNS_PER_CHUNK)
     statement = _EVENTS.format(content="content" if with_content else "NULL")
-    position = (0.0, 0)
+    position = (selection.since, 0)
     while True:
+        # SQLite enters the index at `since`, so that has to move along.
+        rest = replace(selection, since=position[0]).of(*order, col(RunRow.run_id))
+        query = rest.order_by(*order).limit(_RUNS_PER_CHUNK)
         with database.read() as tx:
             runs = tx.connection().execute(query.where(tuple_(*order) > position)).all()
             rows = bulk.execute(tx, statement, [(key,) for _, key, _ in runs])

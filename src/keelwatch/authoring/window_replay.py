@@ -116,9 +116,9 @@ class WindowReplay:
         self._coming[check].append((at, addition))
 
     def _check(self, now: float) -> None:
-        self._source.move_to(now)
         for _, add in sorted(self._coming.pop(self._checks_done, ()), key=itemgetter(0)):
             add()
+        self._source.move_to(now)
         for subject in sorted({*self._affected(), *self._watches}):
             number, group, tool = subject
             before = self._watches.pop(subject, UNWATCHED)

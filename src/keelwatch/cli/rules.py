@@ -50,20 +50,13 @@ def check(
     files: Annotated[list[Path] | None, typer.Argument(help="Default: keelwatch.yaml.")] = None,
 ) -> None:
     """Report every problem in a configuration file. Secrets in variables need not be set."""
-    from keelwatch.config import load_config
-    from keelwatch.rules.yaml_file import FileError
+    from keelwatch.config import Config, ProjectConfig
 
-    all_are_valid = True
+    results = []
     for path in files or [DEFAULT_CONFIG]:
-        try:
-            typer.echo(f"{path}: ok, {_count(len(load_config(path).incidents), 'rule')}")
-        except FileError as error:
-            typer.echo(printable(str(error)), err=True)
-            if all(problem.is_unset_variable for problem in error.problems):
-                typer.echo(f"{path}: ok, provided that the server has those variables")
-            else:
-                all_are_valid = False
-    if not all_are_valid:
+        results.append(_is_valid(path, Config))
+        results += [_is_valid(file, ProjectConfig) for file in _project_files(path)]
+    if not all(results):
         raise typer.Exit(1)
 
 
@@ -83,7 +76,7 @@ def run_tests(
     passed = failed = 0
     for path in files:
         try:
-            suite = yaml_file.load(yaml_file.read_text(path), RuleTests, name=str(path))
+            suite = yaml_file.load_file(path, RuleTests)
         except yaml_file.FileError as error:
             fail(str(error), _INVALID)
         beside = path.parent / (suite.config or DEFAULT_CONFIG)
@@ -157,19 +150,44 @@ def list_rules(since: str = "24h", as_json: AsJson = False, output: OutputFile =
     show(status, text, as_json=as_json, output=output)
 
 
-def _rulebook(path: Path | None) -> "Rulebook":
+def _is_valid(path: Path, model: type["Rulebook"]) -> bool:
+    from keelwatch.rules.yaml_file import FileError, load_file
+
+    try:
+        typer.echo(f"{path}: ok, {_count(len(load_file(path, model).incidents), 'rule')}")
+    except FileError as error:
+        typer.echo(printable(str(error)), err=True)
+        if not all(problem.is_unset_variable for problem in error.problems):
+            return False
+        typer.echo(f"{path}: ok, provided that the server has those variables")
+    return True
+
+
+def _project_files(path: Path) -> list[Path]:
+    """They are found even if another section of the main file has a problem."""
     from keelwatch.config import Config
-    from keelwatch.rules import yaml_file
+    from keelwatch.rules.yaml_file import FileError, load_file
+
+    try:
+        config = load_file(path, Config, without=Config.model_fields.keys() - {"projects"})
+    except FileError:
+        return []
+    return list(config.project_files(path).values())
+
+
+def _rulebook(path: Path | None) -> "Rulebook":
     from keelwatch.rules.rulebook import Rulebook
+    from keelwatch.rules.yaml_file import FileError, load_file
 
     if path is None:
         return Rulebook()
-    other_sections = Config.model_fields.keys() - Rulebook.model_fields.keys()
+    from keelwatch.config import Config
+
     try:
-        return yaml_file.load(
-            yaml_file.read_text(path), Rulebook, name=str(path), without=other_sections
+        return load_file(
+            path, Rulebook, without=Config.model_fields.keys() - Rulebook.model_fields.keys()
         )
-    except yaml_file.FileError as error:
+    except FileError as error:
         fail(str(error), _INVALID)
 
 

@@ -19,8 +19,8 @@ from keelwatch.store.tables.releases import Release, Rollback
 
 UNVERSIONED = "unversioned"
 _LIKELY_PRODUCTION = ("production", "prod", DEFAULT_ENVIRONMENT)
-# The release that had most of this many runs before another began is the one that it replaces.
-_RUNS_BEFORE = 100
+# A release is serving if it had most of this many latest runs, or all of the few after a cutover.
+_LATEST_RUNS, _RUNS_AFTER_CUTOVER = 100, 20
 # Older releases are still found by name, but are no longer judged in the background.
 _MOST_LOADED = 100
 
@@ -116,12 +116,16 @@ class Lineage:
         return next(iter(self.latest(version=version, runs_until=None)), None)
 
     def serving(self, until: float = inf, but: Release | None = None) -> Release | None:
-        """The release with most of the runs just before that moment."""
-        runs = samples.traffic(self.tx, self, _RUNS_BEFORE, until)
+        """The release that had the traffic just before that moment."""
+        runs = samples.traffic(self.tx, self, _LATEST_RUNS, until)
         others = self.latest(col(Release.version).in_({run.version or "" for run in runs}))
-        counts = {r.id: sum(samples.belongs(run, r) for run in runs) for r in others}
-        others = [r for r in others if r is not but and counts[r.id]]
-        return max(others, key=lambda release: counts[release.id], default=None)
+
+        def share(release: Release) -> tuple[bool, int]:
+            its_own = [samples.belongs(run, release) for run in runs]
+            return all(its_own[-_RUNS_AFTER_CUTOVER:]), sum(its_own)
+
+        others = [r for r in reversed(others) if r is not but and share(r)[1]]
+        return max(others, key=share, default=None)
 
     def predecessor(self, release: Release) -> Release | None:
         """The release that this one took over from."""

@@ -1,12 +1,13 @@
 """What carries out a rollback. Each tries once, and says whether trying again is safe."""
 
+import re
 from abc import abstractmethod
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import httpx
 import msgspec
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from keelwatch.api.times import rfc3339
 from keelwatch.incidents.channels.base import PermanentError, RetryableError
@@ -76,19 +77,38 @@ class WebhookDeployer(Deployer):
             raise PermanentError(problem)
 
 
+def _like(pattern: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"write this like {example}")
+        return text
+
+    return AfterValidator(check)
+
+
 class GitHubDeployer(Deployer):
     is_idempotent = False
 
     type: Literal["github"]
-    repository: str = Field(pattern=r"^[\w-][\w.-]*/[\w.-]*\w[\w.-]*$")
+    repository: Annotated[str, _like(r"[\w-][\w.-]*/[\w.-]*\w[\w.-]*", "acme/agents")]
     """As owner/name."""
     token: Credential
-    workflow: str | None = Field(default=None, pattern=r"^\w[\w.-]*$")
+    workflow: Annotated[str, _like(r"\w[\w.-]*", "rollback.yaml, with no folder")] | None = None
     """The workflow's file name. Without it, a repository_dispatch is sent."""
     ref: str = "main"
     """The branch that the workflow is run from."""
     event_type: str = Field(default="keelwatch-rollback", min_length=1, max_length=100)
+    """The type of the repository_dispatch."""
     api_url: SecretUrl = SecretStr("https://api.github.com")
+    """For GitHub Enterprise Server: https://HOST/api/v3."""
+
+    @model_validator(mode="after")
+    def _has_no_unused_key(self) -> Self:
+        if (unused := "event_type" if self.workflow else "ref") in self.model_fields_set:
+            raise ValueError(
+                f"{unused} has no effect with{'' if self.workflow else 'out'} workflow"
+            )
+        return self
 
     def send(self, order: Order, http: httpx.Client, now: float) -> None:
         url = f"{self.api_url.get_secret_value().rstrip('/')}/repos/{self.repository}"
@@ -116,8 +136,20 @@ class GitHubDeployer(Deployer):
         if reply.is_server_error:
             raise UnclearError(f"GitHub answered {status}")
         if not reply.is_success:
-            hint = "the workflow's inputs" if status == 422 else "the repository and the token"
-            raise PermanentError(f"GitHub answered {status}. Check {hint}")
+            raise PermanentError(f"GitHub answered {status}. Check {self._likely_cause(status)}")
+
+    def _likely_cause(self, status: int) -> str:
+        if status == 401:
+            return "that the token is right and has not expired"
+        if status == 422 and self.workflow:
+            return (
+                f"that the branch {self.ref} exists, and that {self.workflow} there is enabled "
+                "and declares workflow_dispatch with every input"
+            )
+        # GitHub hides what a token may not see behind a 404.
+        what = f"{self.workflow} in {self.repository}" if self.workflow else self.repository
+        permission = "Actions" if self.workflow else "Contents"
+        return f"that {what} exists, and that the token has {permission}: write there"
 
 
 def _post(

@@ -123,6 +123,8 @@ class Dispatcher:
 
         for incident in incidents_of(tx, release):
             self._lifecycle.remark(tx, incident, f"rollback_{rollback.status}", text)
+            if incident.rule == ROLLBACK_FAILED and not problem:
+                self._lifecycle.clear(tx, incident, "recovered")
         if problem:
             self._open_incident(tx, release, text)
 

@@ -16,6 +16,7 @@ from keelwatch.releases.views import EvaluationDetail, EvaluationView
 from keelwatch.store.database import Database, Transaction
 from keelwatch.store.tables.releases import EvaluationRow, Release
 
+_BASELINES_TRIED = 5
 _NEWEST_FIRST = select(EvaluationRow).order_by(col(EvaluationRow.id).desc())
 _WITHOUT_REPORTS = _NEWEST_FIRST.options(defer(EvaluationRow.report))  # type: ignore[arg-type]
 
@@ -102,10 +103,16 @@ def _baseline_report(tx: Transaction, project_id: int, submission: Submission) -
     service, suite = submission.service, submission.suite
     name = submission.baseline or _in_production(tx, project_id, submission)
     query = _NEWEST_FIRST.filter_by(project_id=project_id, service=service, suite=suite)
-    row = tx.exec(query.filter_by(release=name).limit(1)).first() if name else None
-    if row is None and submission.baseline:
+    latest = None
+    for row in tx.exec(query.filter_by(release=name).limit(_BASELINES_TRIED)).all():
+        report = _detail(row).report
+        # One whose judge was down would make any candidate look good.
+        if all(scenario.status != "error" for scenario in report.scenarios):
+            return report
+        latest = latest or report
+    if latest is None and submission.baseline:
         raise NotFoundError(f"release {name!r} of {service!r} has no evaluation on {suite!r}")
-    return _detail(row).report if row else None
+    return latest
 
 
 def _in_production(tx: Transaction, project_id: int, submission: Submission) -> str | None:

@@ -69,6 +69,10 @@ def read_text(path: Path) -> str:
     raise FileError(str(path), [problem])
 
 
+def load_file(path: Path, model: type[Model], *, without: Collection[str] = ()) -> Model:
+    return load(read_text(path), model, name=str(path), without=without)
+
+
 def load(
     text: str,
     model: type[Model],
