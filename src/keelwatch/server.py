@@ -91,7 +91,6 @@ class Server:
         self.intake = Intake(self.recorder, self.config.engine, self.config.intake, clock)
         self.metrics = Metrics(database)
         self.history = History(database, self.links)
-        self.desk = self.on_call.desk
         self.releases = Releases(database, self.config.of, lifecycle)
         self.on_call.hooks.buttons["releases"] = self.releases.rollbacks
         self.control = Control(database, self.config.of, lifecycle, self.links)
