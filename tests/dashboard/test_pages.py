@@ -195,6 +195,9 @@ def test_settings_test_channels_and_manage_silences_and_tokens(watch, receiver):
     assert "service refund" in page(watch, "settings").named("Silences").text
     assert act(watch, "end_silence", id=1)["ok"]
     assert "Nothing is silenced" in page(watch, "settings").text
+    assert "NAME=VALUE" in act(watch, "silence", reason="a", duration="1h", label="tier")["message"]
+    assert act(watch, "silence", reason="trial", duration="1h", label="tier = free")["ok"]
+    assert "label tier=free" in page(watch, "settings").named("Silences").text
 
     token = Part(act(watch, "create_token", name="wall", role="viewer")["result"]).one("pre").text
     assert token not in page(watch, "settings").text

@@ -49,3 +49,16 @@ def test_merging_changes_no_figure_of_the_project_or_of_a_part_of_it(watch):
     assert waiting(watch) == 4
     assert merger.Merger(watch.server.database).merge(1) is False
     assert (waiting(watch), figures()) == (0, before)
+
+
+def test_a_service_that_its_only_run_has_left_is_no_longer_listed(watch):
+    watch.send([call(time=watch.now - 86400), finished("trial", agent="test")], origin="imported")
+    watch.send([finished("other", agent="scenario")], origin="evaluation")
+    watch.tick()
+    watch.send([finished(service="payments")], origin="imported")
+    watch.tick()
+    assert watch.get("/v1/scopes") == {
+        "services": ["payments", "test"],
+        "environments": ["default"],
+        "last_day": "2030-01-01",
+    }

@@ -61,7 +61,10 @@ def show_list(
     is_for_screen = limit is None and not as_json and output is None
     found = list(Api().items(path, most=_ROWS_ON_SCREEN + 1 if is_for_screen else limit, **filters))
     items = found[:_ROWS_ON_SCREEN] if is_for_screen else found
+    if as_json:
+        show(items, "", as_json=True, output=output)
+        return
     text = tabulate(columns, items) if items else f"No {noun}."
     if len(found) > len(items):
         text += f"\n\nThere are more {noun}. For those, give --limit, --json or --output."
-    show(items, text, as_json=as_json, output=output)
+    show(items, text, output=output)

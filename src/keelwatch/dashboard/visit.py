@@ -112,7 +112,5 @@ def validated(model: type[Model], fields: dict[str, Any]) -> Model:
     try:
         return model.model_validate({k: v for k, v in fields.items() if k in model.model_fields})
     except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, e['loc'])) or 'input'}: {e['msg']}" for e in error.errors()
-        )
+        problems = (": ".join([*map(str, e["loc"]), e["msg"]]) for e in error.errors())
         raise RequestError("; ".join(problems).replace("Value error, ", "")) from None

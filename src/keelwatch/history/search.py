@@ -23,9 +23,9 @@ from keelwatch.store.tables.runs import FiringRow, RunRow
 
 # Filters on labels, trouble and calls are checked run by run. A page ends with a cursor once it
 # has done this much work: a run counts 1, and reading its events more, by their number.
-_MOST_WORK = 10_000
-_WORK_OF_A_READ, _EVENTS_PER_WORK = 10, 5
-_SIFTED_AT_ONCE = 500
+_MOST_WORK = 15_000
+_WORK_OF_A_READ, _EVENTS_PER_WORK = 15, 3
+_SIFTED_AT_ONCE = 1000
 _MOST_PASSED = 30_000
 _MOST_ID_MATCHES = 5000
 _ORDER = (col(RunRow.started_at), col(RunRow.key))
@@ -98,11 +98,13 @@ def find_runs(
     """A page of runs, the latest start first, and the cursor of the next page."""
     query = select_runs(project_id, wanted, tx.now)
     if wanted.having or wanted.label or wanted.is_about_calls:
-        return _sift(tx, query, wanted)
+        keys, cursor = _sift(tx, query, wanted)
+        rows = tx.exec(select(RunRow).where(col(RunRow.key).in_(keys)))
+        return sorted(rows, key=_sort_key, reverse=True), cursor
     if horizon := _horizon(tx, project_id, wanted):
         query = query.where(tuple_(*_ORDER) >= horizon)
-    rows = tx.exec(_from(query, wanted.position(), wanted).limit(wanted.limit + 1)).all()
-    page, cursor = wanted.cut(rows, _sort_key)
+    query = _after(query, wanted.position(), wanted).limit(wanted.limit + 1)
+    page, cursor = wanted.cut(tx.exec(query).all(), _sort_key)
     return page, cursor or (horizon and cursor_at(horizon))
 
 
@@ -116,12 +118,12 @@ def _horizon(tx: Transaction, project_id: int, wanted: RunQuery) -> tuple[float,
         return None
     in_period = RunQuery(since=wanted.since, until=wanted.until)
     keys = select_runs(project_id, in_period, tx.now).with_only_columns(*_ORDER)
-    passed = _from(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1)
+    passed = _after(keys, wanted.position(), wanted).offset(_MOST_PASSED).limit(1)
     found = tx.connection().execute(passed).first()
     return (found[0], found[1]) if found else None
 
 
-def _from(query: Any, position: tuple[float, int] | None, wanted: RunQuery) -> Any:
+def _after(query: Any, position: tuple[float, int] | None, wanted: RunQuery) -> Any:
     started_at, key = _ORDER
     # A few named runs are best fetched and then sorted. Adding 0 keeps the planner from walking
     # the index of all runs in order to look for them.
@@ -174,32 +176,35 @@ def _named(project_id: int, text: str) -> Any:
     return union(by_id.subquery().select(), keys.where(RunRow.session_id == text))
 
 
-def _sift(tx: Transaction, query: Any, wanted: RunQuery) -> tuple[Sequence[RunRow], str | None]:
-    found: list[RunRow] = []
-    work, position = 0, wanted.position()
-    while rows := tx.exec(_from(query, position, wanted).limit(_SIFTED_AT_ONCE)).all():
-        for row in rows:
+def _sift(tx: Transaction, query: Any, wanted: RunQuery) -> tuple[list[int], str | None]:
+    """The keys of a page of runs, and its cursor. Plain rows cost half as much as ORM objects."""
+    query = query.with_only_columns(*_ORDER, RunRow.counted, RunRow.state).limit(_SIFTED_AT_ONCE)
+    found: list[int] = []
+    work, position, end_of_page = 0, wanted.position(), None
+    while rows := tx.connection().execute(_after(query, position, wanted)).all():
+        for started_at, key, counted, state in rows:
             if work >= _MOST_WORK:
                 return found, position and cursor_at(position)
-            work, position = work + 1, _sort_key(row)
-            if not _may_match(row, wanted):
+            work, position = work + 1, (started_at, key)
+            if not _may_match(counted, state, wanted):
                 continue
             if wanted.is_about_calls:
-                events = stored_events(tx, row.key)
+                events = stored_events(tx, key)
                 work += _WORK_OF_A_READ + len(events) // _EVENTS_PER_WORK
                 if not any(_is_the_call(event, wanted) for _, event in events):
                     continue
-            found.append(row)
-            if len(found) > wanted.limit:
-                return wanted.cut(found, _sort_key)
+            if len(found) == wanted.limit:
+                return found, end_of_page
+            found.append(key)
+            end_of_page = cursor_at(position)
     return found, None
 
 
-def _may_match(row: RunRow, wanted: RunQuery) -> bool:
+def _may_match(counted: bytes, state: bytes, wanted: RunQuery) -> bool:
     """All that can be told without reading the run's events."""
-    if wanted.having and not decode_contribution(row.counted).cell[wanted.having]:
+    if wanted.having and not decode_contribution(counted).cell[wanted.having]:
         return False
-    run = decode_state(row.state)
+    run = decode_state(state)
     if wanted.label:
         name, has_value, value = wanted.label.partition("=")
         if name not in run.labels or (has_value and run.labels[name] != value):

@@ -35,6 +35,7 @@ _EXISTING = (
 )
 _INSERT = f"INSERT INTO rollups ({', '.join(_KEY)}, cell) VALUES {{rows}}"
 _UPDATE = "UPDATE rollups SET cell = v.column2 FROM (VALUES {rows}) AS v WHERE id = v.column1"
+_DELETE = "DELETE FROM rollups WHERE id IN ({list})"
 _TAKE = "DELETE FROM rollup_deltas WHERE id IN ({list}) RETURNING id"
 
 _OLDEST = (
@@ -77,13 +78,13 @@ class Merger:
             if not count:
                 return False
             deltas = bulk.fetch(tx, _DELTAS, project=project_id, most=count)
-            updates, inserts = _added_to_stored(tx, _sums(deltas, project_id, tx.now))
+            changes = _changes(tx, _sums(deltas, project_id, tx.now))
         with self._database.write() as tx:
             if len(bulk.execute(tx, _TAKE, [delta[:1] for delta in deltas])) < count:
                 tx.rollback()  # Another node has merged them meanwhile.
                 return False
-            bulk.execute(tx, _UPDATE, updates)
-            bulk.execute(tx, _INSERT, inserts)
+            for statement, rows in changes.items():
+                bulk.execute(tx, statement, rows)
             _drop_expired(tx, project_id)
         return is_full
 
@@ -127,16 +128,24 @@ def _sums(deltas: list[list[Any]], project_id: int, now: float) -> _Cells:
     return sums
 
 
-def _added_to_stored(tx: Transaction, additions: _Cells) -> tuple[list[Any], list[Any]]:
-    """The rows to update and the rows to insert."""
+def _changes(tx: Transaction, additions: _Cells) -> dict[str, list[Any]]:
+    """By statement, its rows. A cell whose counts have all been taken back is not kept."""
+    changes: dict[str, list[Any]] = {_DELETE: [], _UPDATE: []}
     missing = dict(enumerate(additions.items()))
     numbered_keys = [(number, *key) for number, key in enumerate(additions)]
-    updates = []
     for number, row_id, stored in bulk.execute(tx, _EXISTING, numbered_keys):
         cell = decode_cell(stored)
         cell.add(missing.pop(number)[1])
-        updates.append((row_id, encode(cell)))
-    return updates, [(*key, encode(cell)) for key, cell in missing.values()]
+        if _is_blank(cell):
+            changes[_DELETE].append((row_id,))
+        else:
+            changes[_UPDATE].append((row_id, encode(cell)))
+    changes[_INSERT] = [(*key, encode(c)) for key, c in missing.values() if not _is_blank(c)]
+    return changes
+
+
+def _is_blank(cell: Cell) -> bool:
+    return cell.is_empty and not any(cell.bins.values())
 
 
 def _drop_expired(tx: Transaction, project_id: int) -> None:

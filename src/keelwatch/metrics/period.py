@@ -54,15 +54,12 @@ class Period:
     def narrowed(self, scope: Scope) -> Self:
         return replace(self, scope=scope)
 
-    def readings(self, series: Series) -> Iterator[Reading]:
-        return self.reader.read(series, self.scope, self.start, self.end)
-
     def total(self, series: Series) -> Cell:
         return total(map(self._cell, self._summed(series)))
 
     def by_service_and(self, series: Series, other: str) -> dict[tuple[str, str], Cell]:
         groups: dict[tuple[str, str], Cell] = defaultdict(Cell)
-        for reading in self.readings(series):
+        for reading in self.reader.read(series, self.scope, self.start, self.end):
             groups[reading.service, getattr(reading, other)].add(self._cell(reading))
         return {key: groups[key] for key in sorted(groups) if not groups[key].is_empty}
 

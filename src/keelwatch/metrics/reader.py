@@ -1,12 +1,12 @@
 """Reads rollups, together with the deltas that have not been merged into them yet."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import SelectBase, bindparam, or_, select, union_all
+from sqlalchemy import SelectBase, bindparam, func, or_, select, union_all
 from sqlmodel import col
 
 from keelwatch.metrics import buckets
@@ -44,6 +44,19 @@ class Scope:
         )
 
 
+_LAST_DAYS = (
+    select(col(Rollup.service), col(Rollup.environment), func.max(Rollup.bucket))
+    .where(
+        col(Rollup.project_id) == bindparam("project_id"),
+        col(Rollup.series) == "events",
+        col(Rollup.width) == buckets.WIDEST,
+        col(Rollup.slice) == "",
+        or_(*(col(Rollup.origin) == origin for origin in Scope.origins)),
+    )
+    .group_by(col(Rollup.service), col(Rollup.environment))
+)
+
+
 class Reading(NamedTuple):
     bucket: int
     service: str
@@ -72,6 +85,13 @@ class RollupReader:
                 yield from (
                     Reading(at, *where, name, c) for at, name, c in cells if start <= at < end
                 )
+
+    def last_events(self) -> Iterator[Sequence[Any]]:
+        """Rows of a service, an environment, and a time on the last day that it had events."""
+        yield from bulk.fetch(self._tx, _LAST_DAYS, project_id=self._project_id)
+        for (slice_name, place), cells in self._unmerged["events"].items():
+            if Scope().covers(slice_name, place) and sum(cell["events"] for *_, cell in cells) > 0:
+                yield place.service, place.environment, max(at for at, *_ in cells)
 
     def _stored(self, series: Series, scope: Scope, spans: list[buckets.Span]) -> list[list[Any]]:
         if not spans:

@@ -8,7 +8,7 @@ from keelwatch.api.queries import Filters
 from keelwatch.metrics import figures
 from keelwatch.metrics.cells import Cell
 from keelwatch.metrics.period import Period
-from keelwatch.metrics.reader import Scope
+from keelwatch.metrics.reader import RollupReader, Scope
 from keelwatch.metrics.views import (
     Change,
     CompletionLine,
@@ -92,12 +92,12 @@ class Metrics:
         return known
 
     def _read_scopes(self, project_id: int) -> Scopes:
-        with self._period(project_id, Filters()) as period:
-            active = [reading for reading in period.readings("events") if not reading.cell.is_empty]
-        latest = max((reading.bucket for reading in active), default=None)
+        with self._database.read() as tx:
+            heard = list(RollupReader(tx, project_id).last_events())
+        latest = max((at for _, _, at in heard), default=None)
         return Scopes(
-            services=sorted({reading.service for reading in active}),
-            environments=sorted({reading.environment for reading in active}),
+            services=sorted({service for service, _, _ in heard}),
+            environments=sorted({environment for _, environment, _ in heard}),
             last_day=None if latest is None else datetime.fromtimestamp(latest, UTC).date(),
         )
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import model_validator
+
 from keelwatch.api.queries import Page
 from keelwatch.dashboard import forms
 from keelwatch.dashboard.actions import ById, Done, action
@@ -24,6 +26,20 @@ LENGTHS = {"30m": "30 minutes", "1h": "1 hour", "4h": "4 hours", "1d": "1 day", 
 _MATCHED = ("rule", "service", "environment", "subject")
 
 
+class _SilenceForm(NewSilence):
+    label: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_label(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "label" not in fields:
+            return fields
+        name, has_value, value = fields["label"].partition("=")
+        if not has_value:
+            raise ValueError("write the label as NAME=VALUE")
+        return fields | {"labels": {name.strip(): value.strip()}}
+
+
 def current(visit: Visit, **paging: Any) -> Page[SilenceView]:
     wanted = SilenceQuery(status="current", **paging)
     return visit.backend.on_call.silences.search(visit.project, wanted)
@@ -34,7 +50,8 @@ def silences_card(visit: Visit) -> Node:
 
     def covers(of: SilenceView) -> Node:
         matched = (f"{name} {value}" for name in _MATCHED if (value := getattr(of, name)))
-        return stack(dotted(*matched), dotted(of.reason, of.author))
+        labels = (f"label {name}={value}" for name, value in of.labels.items())
+        return stack(dotted(*matched, *labels), dotted(of.reason, of.author))
 
     def ending(of: SilenceView) -> Node:
         return (
@@ -57,6 +74,7 @@ def silences_card(visit: Visit) -> Node:
         forms.field("Rule", forms.text("rule", placeholder="Any")),
         forms.field("Service", forms.text("service", placeholder="Any")),
         forms.field("Environment", forms.text("environment", placeholder="Any")),
+        forms.field("Label", forms.text("label", placeholder="tier=free")),
         forms.field("For", forms.choice("duration", LENGTHS, "1h")),
         forms.field("Reason", forms.text("reason", required=True)),
         forms.submit("Start the silence", "primary"),
@@ -70,8 +88,8 @@ def silences_card(visit: Visit) -> Node:
     )
 
 
-@action("operate", NewSilence)
-def silence(visit: Visit, form: NewSilence) -> Done:
+@action("operate", _SilenceForm)
+def silence(visit: Visit, form: _SilenceForm) -> Done:
     started = visit.backend.on_call.silences.create(visit.caller, form)
     return Done(f"Silenced until {started.ends_at:%Y-%m-%d %H:%M} UTC")
 

@@ -67,7 +67,7 @@ def _headline(visit: Visit, incident: IncidentDetail) -> Element:
     about = dotted(
         place(incident.service, incident.environment),
         ("opened ", ago(visit, incident.opened_at)),
-        None if state_in_words(incident) == "Open" else standing(incident),
+        None if state_in_words(incident) == "Open" else state_in_words(incident),
     )
     return h(
         ".headline",
