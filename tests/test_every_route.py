@@ -18,15 +18,17 @@ CHECK_THEIR_OWN = {
     f"POST /v1/callbacks/{name}" for name in ("pagerduty", "slack", "flagger/{hook}")
 }
 FOR_AGENTS = {f"POST /v1/{name}" for name in ("events", "traces", "logs", "metrics")}
-FOR_PIPELINES = {"POST /v1/releases", "POST /v1/evaluations"}
 FOR_AGENTS |= {"GET /v1/orders"}
+FOR_PIPELINES = {"POST /v1/releases", "POST /v1/evaluations"}
 FOR_ADMINS = {
     "GET /v1/tokens",
     "POST /v1/tokens",
     "DELETE /v1/tokens/{token_id}",
     "POST /v1/erasures",
+    "DELETE /v1/runs/{run_id}",
+    "GET /v1/audit",
+    "GET /v1/audit/export",
 }
-FOR_ADMINS |= {"GET /v1/audit", "GET /v1/audit/export", "DELETE /v1/runs/{run_id}"}
 CHANGE_NOTHING = {"POST /v1/rules/backtest"}
 
 MARK = "private"
@@ -40,16 +42,15 @@ FIELDS = {
     "release": "2",
     "assignee": "a",
     "text": "t",
-}
-FIELDS |= {
     "severity": "info",
     "reason": "r",
     "name": "n",
     "role": "viewer",
     "label": "user",
     "value": MARK,
+    "suite": "s",
+    "scenarios": [{"name": "n", "status": "passed"}],
 }
-FIELDS |= {"suite": "s", "scenarios": [{"name": "n", "status": "passed"}]}
 
 
 def roles_for(route):

@@ -17,6 +17,7 @@ from keelwatch.access import audit
 from keelwatch.access.projects import Projects
 from keelwatch.access.tokens import add_token, new_secret
 from keelwatch.store.database import Database
+from keelwatch.store.duties import LEASE
 from keelwatch.store.migrate import migrate
 from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, call, finished, one_rule
@@ -52,7 +53,7 @@ def many_teams(laps, folder):
     try:
         last_team, process = server.using(secrets[-1]), psutil.Process(server.process.pid)
         wait_until(lambda: last_team.get("/v1/audit", action="rules.change")["items"])
-        time.sleep(IDLE_SECONDS)  # The first round visits every project.
+        time.sleep(2)  # The first round visits every project.
         before = sum(process.cpu_times()[:2])
         time.sleep(IDLE_SECONDS)
         used_ms = (sum(process.cpu_times()[:2]) - before) * 1000 / IDLE_SECONDS
@@ -112,13 +113,14 @@ def copy(laps, server, folder, load, runs):
     backup, restored = folder / "backup.db", {"KEELWATCH_DATA_DIR": str(folder / "restored")}
     with laps.time("Back up a running server", "CLI", load):
         keelwatch(server, "store", "backup", backup)
+    lease_ends = time.time() + LEASE  # The backup holds the lease that its server had.
     with laps.time("Restore", "CLI", load):
         keelwatch(server, "store", "restore", backup, **restored)
     assert stored_runs(folder / "restored/keelwatch.db") == runs
     if programs := find_postgres():
         with Postgres(programs) as postgres:
             url = postgres.new_database()
-            time.sleep(3)  # The backup holds the lease that its server had.
+            time.sleep(max(0, lease_ends - time.time()))
             with laps.time("Move to PostgreSQL", "CLI", load):
                 keelwatch(server, "store", "move", url, **restored)
             assert stored_runs(url) == runs

@@ -13,7 +13,6 @@ from keelwatch.ingest.settings import IntakeSections
 from keelwatch.operations.retention.settings import Retention
 from keelwatch.releases.settings import ReleaseSections
 from keelwatch.rules import yaml_file
-from keelwatch.settings import Settings as Settings
 
 
 class ProjectConfig(PagingSections, ControlSections, ReleaseSections, IntakeSections):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from math import inf
+from math import ceil, inf
 
 from sqlalchemy import select, union
 from sqlmodel import col
@@ -18,8 +18,8 @@ from keelwatch.store.tables.rollups import RollupDelta
 from keelwatch.store.tables.timers import WatchRow
 
 _STAYS_BUSY = 15.0
-_LONGEST_WAIT = 30.0
-_QUIET_PER_ROUND = 3
+# Every quiet project gets its turn in this time, and at least a few of them in each round.
+_QUIET_CYCLE, _FEWEST_QUIET = 30.0, 3
 
 _ALL = select(col(Project.id))
 _WITH_INCIDENTS = select(col(Incident.project_id)).where(INCIDENT_IS_UNRESOLVED).distinct()
@@ -59,17 +59,15 @@ class ProjectTurns:
     def next_round(self, job: str) -> list[int]:
         """The busy projects, and then the quiet ones that have waited longest for this job."""
         now, visited_at = self._database.clock(), self._visited_at[job]
-        busy, quiet = [], []
+        since_last_round = now - max(visited_at.values(), default=now)
+        due, quiet = [], []
         for project_id, busy_until in self._busy_until.items():
             last = visited_at.get(project_id, -inf)
             if now < busy_until or last < self._configured_at(project_id):
-                busy.append(project_id)
+                due.append(project_id)
             else:
                 quiet.append((last, project_id))
-        due = busy + [
-            project_id
-            for place, (last, project_id) in enumerate(sorted(quiet))
-            if place < _QUIET_PER_ROUND or now - last >= _LONGEST_WAIT
-        ]
+        share = max(_FEWEST_QUIET, ceil(len(quiet) * since_last_round / _QUIET_CYCLE))
+        due += [project_id for _, project_id in sorted(quiet)[:share]]
         visited_at.update(dict.fromkeys(due, now))
         return due
