@@ -1,4 +1,4 @@
-"""Measures the loop score on public agent runs. Usage: python benchmarks/loop_detection.py
+"""Measures the loop score on public agent runs.
 
 False kills are successful runs that get flagged. Waste saved is the share of all failed-run steps
 that come after the flag. Exits with 1 when a target is missed.
@@ -251,7 +251,3 @@ def main() -> int:
     text = microseconds_per_step(b'{"query":"where is the refund for order %08d"}')
     print(f"\nµs a step: {fields:.1f} with plain fields as arguments, {text:.1f} with free text")
     return 0 if all(outcomes) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -96,9 +96,15 @@ def test_other_rules_or_one_condition_can_be_tried(watch):
     watch.send([*loop("a", 4), *loop("b", 4, service="other"), *loop("old", 4, time=START - 7200)])
     assert backtest(watch, condition="steps > 3", service="refund", since="1h")["runs_killed"] == 1
     assert by_rule(backtest(watch, rules=yaml.safe_load(VARIED_RULES)), "runs")["stuck"] == 3
+    assert "release_regression" not in [r["rule"] for r in backtest(watch, rules={})["rules"]]
 
-    refused = watch.http.post("/v1/rules/backtest", json={"condition": "duration > 3"})
-    assert (refused.status_code, "has no unit" in refused.json()["detail"]) == (422, True)
+    for wanted, words in (
+        ({"condition": "duration > 3"}, "has no unit"),
+        ({"condition": "release_regressed"}, "not replayed"),
+        ({"window": "1h"}, "goes with a condition"),
+    ):
+        refused = watch.http.post("/v1/rules/backtest", json=wanted)
+        assert (refused.status_code, words in refused.json()["detail"]) == (422, True)
 
 
 def test_the_servers_variables_are_not_a_callers_to_read(watch):

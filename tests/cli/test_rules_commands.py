@@ -76,6 +76,7 @@ BROKEN = {
     "incidents:\n\ta: b": "2:1: invalid YAML: a tab",
     'incidents:\n  a:\n    condition: "steps > 5\n': "3:16: invalid YAML",
     "incidents:\n": "'incidents' is empty",
+    "incidents:\xa0\n  a: b": "no-break space",
     "- a": "must hold 'key: value' lines",
     "incidents: {a: {severity: info}}": "'condition' is missing",
     one_rule("steps > 5", window="5m"): "window has no effect",
@@ -131,14 +132,16 @@ tests:
   - {name: surprise, events: *loop, expect: [loop_suspected, loop_confirmed, hung_tool]}
   - {name: hang, events: [{type: tool_started, tool: t}, {wait: 11m}], expect: hung_tool}
   - {name: typo, events: *loop, expect: stuck_lop}
+  - {name: verdict, events: *loop, only: release_regression, expect: []}
 """)
     result = keelwatch("rules", "test", "tests.yaml")
-    assert (result.exit_code, result.output.splitlines()[-1]) == (1, "1 passed, 3 failed")
+    assert (result.exit_code, result.output.splitlines()[-1]) == (1, "1 passed, 4 failed")
     for words in (
         "at step 7, not 5",
         "hung_tool did not fire",
         "stuck_loop fired unexpectedly",
         "'stuck_loop'?",
+        "release_regression cannot be tested",
     ):
         assert words in result.output
 

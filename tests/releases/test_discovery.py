@@ -169,7 +169,7 @@ def test_a_release_that_is_asked_for_does_not_wait_behind_a_backlog(traffic, mon
 
 
 def test_an_old_release_keeps_its_default_baseline(traffic, monkeypatch):
-    monkeypatch.setattr(catalog, "_MOST_LOADED", 5)
+    monkeypatch.setattr(catalog, "_LATEST", catalog._LATEST.limit(5))
     for number in range(8):
         traffic.send(60, {f"v{number}": 1})
     assert [traffic.compare(name)["baseline"] for name in ("v0", "v1", "v2")] == [None, "v0", "v1"]

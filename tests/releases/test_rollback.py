@@ -269,7 +269,7 @@ def test_the_command_reports_what_the_deployer_said(start, receiver):
 MISTAKES = {
     "releases:\n  rollback: {type: webhook, url: 'http://127.0.0.1/x'}": "2:3: 'secret' is missing",
     "releases:\n  rollback: {type: argo}": "needs 'type: webhook' or 'type: github'",
-    "releases:\n  rollback:\n    type: GitHub\n    token: t\n    repository: a": "5:17: write this like acme",
+    "releases:\n  rollback:\n    type: GitHub\n    token: t\n    repository: a": "5:17: write",
     "releases:\n  margin: 5": "2:11: a margin is from 0.1% to 50%",
     "incidents:\n  a: {condition: steps > 1, severity: info, action: rollback_release}": (
         "rollback_release needs release_regressed"

@@ -85,6 +85,8 @@ def rulebook_for(wanted: BacktestRequest, in_force: Rulebook) -> Rulebook:
     document = in_force.as_written() if wanted.rules is None else wanted.rules
     if wanted.condition is not None:
         document = _with_trial_rule(document, wanted.condition, wanted.window)
+    elif wanted.window:
+        raise RequestError("window goes with a condition. Other rules have windows of their own")
     return _load(document)
 
 
@@ -94,7 +96,10 @@ def _with_trial_rule(
     """The document with one rule in place of its own. It kills if it can, to show the cost."""
     rule = {"condition": condition, "severity": "major", "window": window}
     with suppress(InvalidConditionError):
-        if Condition.parse(condition).is_about_a_run:
+        parsed = Condition.parse(condition)
+        if parsed.is_about_a_release:
+            raise RequestError("verdicts are not replayed. Use `keelwatch releases compare`")
+        if parsed.is_about_a_run:
             rule["action"] = KILL
     return document | {"incidents": {TRIAL_RULE: rule}}
 

@@ -88,7 +88,11 @@ class _Episode:
 def backtest(replay: Replay, runs: Iterable[PastRun], page_at: SeverityName) -> Backtest:
     """`page_at` is the lowest severity that a channel hears of."""
     rules = replay.rulebook.incidents
-    results = {name: RuleResult(rule=name) for name in rules}
+    results = {
+        name: RuleResult(rule=name)
+        for name, rule in rules.items()
+        if not rule.condition.is_about_a_release
+    }
     kills = Kills()
     by_cause: dict[tuple[str, ...], list[tuple[float, str, bool]]] = defaultdict(list)
     for replayed in replay.play(runs):

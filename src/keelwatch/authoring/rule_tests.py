@@ -137,6 +137,8 @@ def failures(test: RuleTest, rules: CompiledRules) -> list[str]:
     known = rules.rulebook.incidents
     if unknown := [name for name in named if name not in known]:
         return [f"there is no rule {name!r}. {suggest(name, known)}" for name in unknown]
+    if of_releases := [name for name in named if known[name].condition.is_about_a_release]:
+        return [f"{name} cannot be tested: verdicts are not replayed" for name in of_releases]
     try:
         fired = [firing for firing in _play(test, rules) if not test.only or firing.name in named]
     except (InvalidEventError, msgspec.ValidationError) as error:

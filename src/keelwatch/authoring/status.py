@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 from pydantic import BaseModel, Field
-from sqlalchemy import func
+from sqlalchemy import func, tuple_
 from sqlmodel import col, select
 
 from keelwatch.api.queries import Filters, Page, Paging
@@ -86,17 +86,15 @@ class RuleStates:
                 for name, state in watches
             }
             since, until = filters.period(tx.now)
+            since = tx.now - DEFAULT_PERIOD if since is None else since
             counted = (
                 select(FiringRow.rule, func.count(), func.max(FiringRow.at))
                 .filter_by(**where)
                 .where(col(FiringRow.rule).in_(rulebook.incidents))
-                .where(
-                    col(FiringRow.at).between(
-                        tx.now - DEFAULT_PERIOD if since is None else since, until or END_OF_TIME
-                    )
-                )
+                .where(col(FiringRow.at).between(since, until or END_OF_TIME))
+                .group_by(FiringRow.rule)
             )
-            fired = {name: (n, last) for name, n, last in tx.exec(counted.group_by(FiringRow.rule))}
+            fired = {name: (count, last) for name, count, last in tx.exec(counted)}
         items = [
             _status(name, rule, phases, incidents[name], *fired.get(name, (0, None)))
             for name, rule in rulebook.incidents.items()
@@ -118,13 +116,14 @@ class RuleStates:
         query = query.outerjoin(RunRow, col(RunRow.key) == FiringRow.run_key)
         if wanted.rule:
             query = query.where(FiringRow.rule == wanted.rule)
+        at, row_id = col(FiringRow.at), col(FiringRow.id)
         if position := wanted.position():
-            query = query.where(FiringRow.id < position[1])
+            query = query.where(tuple_(at, row_id) < position)
         with self._database.read() as tx:
             since, until = wanted.period(tx.now)
-            query = query.where(col(FiringRow.at).between(since or 0, until or END_OF_TIME))
-            rows = tx.exec(query.order_by(col(FiringRow.id).desc()).limit(wanted.limit + 1)).all()
-        page, cursor = wanted.cut(rows, lambda row: (0, row[0].id))
+            query = query.where(at.between(since or 0, until or END_OF_TIME))
+            rows = tx.exec(query.order_by(at.desc(), row_id.desc()).limit(wanted.limit + 1)).all()
+        page, cursor = wanted.cut(rows, lambda row: (row[0].at, row[0].id))
         items = [PastFiring(run_id=run_id, **firing.model_dump()) for firing, run_id in page]
         return Page(items=items, next=cursor)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from pydantic import ValidationError
 
 from keelwatch.api.errors import RequestError
 from keelwatch.authoring.backtests import BacktestRequest, rulebook_for
@@ -26,11 +27,12 @@ _MOST_PROBLEMS_SHOWN = 20
 
 
 def backtest_files(paths: list[Path], request: dict[str, Any]) -> dict[str, Any]:
-    wanted, now = BacktestRequest(**request), time.time()
+    now = time.time()
     try:
+        wanted = BacktestRequest(**request)
         rulebook = rulebook_for(wanted, Rulebook())
         since, until = wanted.period(now)
-    except RequestError as error:
+    except (RequestError, ValidationError) as error:
         fail(str(error), 2)
 
     problems: list[str] = []

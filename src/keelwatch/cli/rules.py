@@ -154,7 +154,9 @@ def _is_valid(path: Path, model: type["Rulebook"]) -> bool:
     from keelwatch.rules.yaml_file import FileError, load_file
 
     try:
-        typer.echo(f"{path}: ok, {_count(len(load_file(path, model).incidents), 'rule')}")
+        rulebook = load_file(path, model)
+        noun = "rule" if "incidents" in rulebook.model_fields_set else "built-in rule"
+        typer.echo(f"{path}: ok, {_count(len(rulebook.incidents), noun)}")
     except FileError as error:
         typer.echo(printable(str(error)), err=True)
         if not all(problem.is_unset_variable for problem in error.problems):

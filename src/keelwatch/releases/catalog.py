@@ -26,14 +26,13 @@ _MOST_LOADED = 100
 
 BEGAN_AT = func.coalesce(Release.first_run_at, Release.announced_at, Release.runs_from)
 NEWEST_FIRST = (BEGAN_AT.desc(), col(Release.id).desc())
+_LATEST = select(Release).order_by(*NEWEST_FIRST).limit(_MOST_LOADED)
 
 
-def of_service(
-    tx: Transaction, project_id: int, service: str, *conditions: Any, **wanted: object
-) -> list[Release]:
-    """The latest releases that meet the conditions and have those values, oldest first."""
-    query = select(Release).filter_by(project_id=project_id, service=service, **wanted)
-    return list(tx.exec(query.where(*conditions).order_by(*NEWEST_FIRST).limit(_MOST_LOADED)))[::-1]
+def of_service(tx: Transaction, project_id: int, service: str, **wanted: object) -> list[Release]:
+    """The latest releases with those values in their columns, in any environment."""
+    query = _LATEST.filter_by(project_id=project_id, service=service, **wanted)
+    return list(tx.exec(query))
 
 
 def main_environment(releases: Iterable[Release]) -> str:
@@ -53,12 +52,17 @@ class Lineage:
     def __init__(self, tx: Transaction, project_id: int, service: str, environment: str) -> None:
         self.tx, self.project_id = tx, project_id
         self.service, self.environment = service, environment
+        self._query = _LATEST.filter_by(
+            project_id=project_id, service=service, environment=environment
+        )
         self._predecessors: dict[int, Release | None] = {}
 
-    def latest(self, *conditions: Any, **wanted: object) -> list[Release]:
+    def latest(self, *conditions: Any) -> list[Release]:
         """Oldest first."""
-        wanted["environment"] = self.environment
-        return of_service(self.tx, self.project_id, self.service, *conditions, **wanted)
+        return list(self.tx.exec(self._query.where(*conditions)))[::-1]
+
+    def newest(self, *conditions: Any) -> Release | None:
+        return self.tx.exec(self._query.where(*conditions).limit(1)).first()
 
     @classmethod
     def around(cls, tx: Transaction, release: Release) -> "Lineage":
@@ -80,12 +84,12 @@ class Lineage:
         return cls(tx, project_id, service, environment)
 
     def get(self, name: str | None) -> Release | None:
-        return next(iter(self.latest(name=name)), None)
+        return self.newest(Release.name == name)
 
     def find(self, name: str | None) -> Release:
         """With no name, the newest."""
-        if found := self.latest(name=name) if name else self.latest():
-            return found[-1]
+        if found := self.get(name) if name else self.newest():
+            return found
         where = f"{self.service!r} in {self.environment!r}"
         if latest := ", ".join(release.name for release in self.latest()[:-6:-1]):
             raise NotFoundError(f"{where} has no release {name!r}. Its latest are: {latest}")
@@ -113,7 +117,7 @@ class Lineage:
 
     def current_for(self, version: str) -> Release | None:
         """The release that new runs with that version belong to."""
-        return next(iter(self.latest(version=version, runs_until=None)), None)
+        return self.newest(Release.version == version, col(Release.runs_until).is_(None))
 
     def serving(self, until: float = inf, but: Release | None = None) -> Release | None:
         """The release that had the traffic just before that moment."""

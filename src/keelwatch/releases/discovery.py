@@ -89,8 +89,9 @@ def discover(
             new = [one.version for one in unknown[:_MOST_AT_ONCE] if _has_runs(lineage, one)]
         if new:
             with database.write() as tx:
+                lineage = Lineage(tx, project_id, *place)
                 for name in sorted(new):
-                    _register(Lineage(tx, project_id, *place), name)
+                    _register(lineage, name)
     return {version for unknown in by_place.values() for version in unknown[_MOST_AT_ONCE:]}
 
 
@@ -105,7 +106,9 @@ def _register(lineage: Lineage, version: str) -> None:
     release = lineage.current_for(version) or lineage.add(name, version)
     if release.version != version:
         # It was announced while runs carried no version, and now they do carry it.
-        for other in lineage.latest(version=release.version, runs_until=release.runs_from):
+        for other in lineage.latest(
+            Release.version == release.version, Release.runs_until == release.runs_from
+        ):
             other.runs_until = release.runs_until
         release.version, release.runs_from, release.runs_until = version, 0.0, None
         release.first_run_at = None

@@ -34,8 +34,8 @@ def incidents_of(tx: Transaction, release: Release) -> list[Incident]:
 
 def latest_change(tx: Transaction, incident: Incident) -> ReleaseChange | None:
     lineage = Lineage(tx, incident.project_id, incident.service, incident.environment)
-    began = lineage.latest(col(Release.first_run_at) <= incident.opened_at)
-    release = release_of(tx, incident) or next(reversed(began), None)
+    had_begun = col(Release.first_run_at) <= incident.opened_at
+    release = release_of(tx, incident) or lineage.newest(had_begun)
     previous = lineage.predecessor(release) if release else None
     if release is None or previous is None:
         return None

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
+from yaml._yaml import CParser
 from yaml.composer import Composer
-from yaml.cyaml import CParser
 from yaml.resolver import Resolver
 
 from keelwatch.rules.condition import InvalidConditionError
@@ -190,6 +190,8 @@ def _syntax_problem(error: yaml.YAMLError, text: str) -> Problem:
     mark, problem = error.problem_mark, str(error.problem)
     if text.startswith("\t", mark.index):
         problem = "a tab is not allowed here. Indent with spaces"
+    elif "\xa0" in text[max(0, mark.index - 200) : mark.index]:
+        problem += ". There is a no-break space just before this, as web pages have. Retype it"
     elif "nesting depth" in problem:
         problem = _TOO_DEEP
     elif error.context_mark and "quoted scalar" in str(error.context):
