@@ -57,10 +57,9 @@ def _fill(server, events):
     bodies = _bodies(Fleet(seed=now, live=20), start, PERIOD / events)
     while some := list(islice(bodies, 100)):
         asyncio.run(post_all(server, some, senders=4))
-        _wait_for_rollups(server, backlog=100)
     for number in range(50):
         server.send(loop(f"loop-{now}-{number}", agent=f"agent-{number % 10}"))
-    _wait_for_rollups(server, backlog=0)
+    _wait_for_rollups(server)
 
 
 def _bodies(fleet, at, seconds_an_event):
@@ -74,10 +73,10 @@ def _bodies(fleet, at, seconds_an_event):
         at += BATCH * seconds_an_event
 
 
-def _wait_for_rollups(server, backlog):
-    """A month in a few minutes touches far more buckets than live traffic, which keeps up."""
+def _wait_for_rollups(server):
+    """The sweep times pages straight after an import. These are timed on a store at rest."""
     with closing(sqlite3.connect(server.data_dir / "keelwatch.db")) as store:
-        while store.execute("SELECT count(*) FROM rollup_deltas").fetchone()[0] > backlog:
+        while store.execute("SELECT count(*) FROM rollup_deltas").fetchone()[0]:
             time.sleep(0.2)
 
 

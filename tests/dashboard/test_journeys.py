@@ -234,3 +234,17 @@ def test_a_rare_run_is_searched_for_to_the_end_and_opened_at_a_step(server, visi
     page.keyboard.press("Enter")
     expect(page.locator(".sought .step")).to_have_text("150")
     expect(page.locator(".sought")).to_be_in_viewport()
+
+
+def test_every_page_fits_a_phone_when_there_is_much_to_show(server, visitor):
+    for number in range(20):
+        names = {"agent": f"service-{'x' * 40}-{number}", "release": "v1", "tool": f"tool{number}"}
+        server.send([*loop(f"r{number}", **names), finished(f"r{number}", agent=names["agent"])])
+    server.tick()
+    page = visitor(server.url, **PHONE).open("")
+    expect(page.locator(".key").first).to_contain_text("All services")
+    assert fits(page)
+    for section in ("Incidents", "Runs", "Tools", "Releases", "Rules", "Settings"):
+        page.get_by_label("Sections").get_by_role("link", name=section).click()
+        expect(page.locator(".crumbs h1")).to_contain_text(section)
+        assert fits(page), section

@@ -114,7 +114,7 @@ def _sums(deltas: list[list[Any]], project_id: int, now: float) -> _Cells:
             parts[width][bucket, series, slice_name, *where, name].append(cell)
 
     sums: _Cells = {}
-    for width, wider in pairwise([*buckets.KEPT_FOR, None]):
+    for width, wider in pairwise([*buckets.KEPT_FOR, 0]):
         of_all_services: _Parts = defaultdict(list)
         for key, cells in parts[width].items():
             bucket, series, slice_name, origin, _, environment, _, _ = key

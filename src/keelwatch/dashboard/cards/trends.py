@@ -59,6 +59,8 @@ def completion(overview: Overview, marked: list[Marker]) -> Element:
         )
         for number, line in enumerate(by_name)
     ]
+    if len(overview.services) > len(lines):
+        lines = [*(line | {"opacity": 0.4} for line in lines), _all_services(overview.trend)]
     share_axis = {"range": [0, 1.04], "dtick": 0.25}
     return card(
         "Task completion over time",
@@ -70,6 +72,12 @@ def completion(overview: Overview, marked: list[Marker]) -> Element:
         tools=_step(overview.trend),
         about="For the five most troubled services. Drag across a chart to zoom the whole page.",
     )
+
+
+def _all_services(trend: Trend) -> charts.Trace:
+    rates = [point.task_completion_rate for point in trend.points]
+    bold = {"color": "var(--text)", "width": 2.5, "dash": "solid"}
+    return charts.line("All services", _times(trend), rates) | {"line": bold}
 
 
 def outcomes(visit: Visit, overview: Overview) -> Element:

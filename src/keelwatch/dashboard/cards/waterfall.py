@@ -41,11 +41,14 @@ def waterfall_card(visit: Visit, waterfall: Waterfall) -> Element:
         _row(visit, waterfall, span, number)
         for number, span in enumerate(waterfall.spans, waterfall.offset)
     )
+    digits = len(str(waterfall.run.steps))
     repeats, pager = waterfall.repeated_steps, _pager(visit, waterfall)
     return card(
         "Waterfall",
         pager,
-        h("ol.waterfall", ruler, rows) if waterfall.spans else empty("Nothing has happened yet"),
+        h("ol.waterfall", ruler, rows, style={"--step-width": f"{digits}ch"})
+        if waterfall.spans
+        else empty("Nothing has happened yet"),
         pager,
         tools=(
             h("span.muted.extra", "Click a row for its content"),
@@ -151,13 +154,14 @@ def _pager(visit: Visit, waterfall: Waterfall) -> Node:
         "Later": min(end, last),
         "Last": last,
     }
+    buttons = (
+        h("a.button", text, href=visit.here(offset=to, step=None), data_top="")
+        for text, to in moves.items()
+        if to != waterfall.offset
+    )
     return h(
         "footer.pager",
         forms.filter_form(visit, step, offset=None),
         muted(f"{waterfall.offset + 1:,} to {end:,} of {waterfall.total:,}"),
-        (
-            h("a.button", text, href=visit.here(offset=to, step=None), data_top="")
-            for text, to in moves.items()
-            if to != waterfall.offset
-        ),
+        h(".buttons", buttons),
     )

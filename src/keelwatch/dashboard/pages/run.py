@@ -106,7 +106,7 @@ def _details(visit: Visit, run: RunDetail) -> Node:
         "Origin": None if run.origin == "live" else words.sentence(run.origin),
         "Fired": [
             h("", link(f"{rule} at step {step:,}", visit.here(step=step, offset=None)))
-            for rule, step in first_steps.items()
+            for rule, step in reversed(first_steps.items())
         ],
         "Incidents": [
             h("", link(f"#{key} {rule}", visit.incident_url(key))) for key, rule in incidents

@@ -19,7 +19,7 @@ from keelwatch.metrics.views import CallFigures, ModelFigures, ToolFigures
 
 Calls = TypeVar("Calls", bound=CallFigures)
 
-_FEW_ROWS, _MOST_ROWS = 15, 100
+_FEW_ROWS, _MOST_ROWS = 15, 50
 _ALARMING_ERROR_RATE = 0.05
 _ORDERS = {
     "calls": "Most calls",
