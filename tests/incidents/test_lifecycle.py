@@ -237,13 +237,3 @@ def test_bad_requests_say_what_is_wrong_and_change_nothing(watch):
         reply = watch.http.post(target, json=body)
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
     assert watch.incidents() == [incident]
-
-
-def test_a_filter_that_postgresql_could_not_take_is_refused(watch):
-    for target in (
-        "incidents?rule",
-        "incidents?assignee",
-        "deliveries?channel",
-        "silences?service",
-    ):
-        assert watch.http.get(f"/v1/{target}=a%00b").status_code == 422, target

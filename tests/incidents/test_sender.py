@@ -129,6 +129,7 @@ def test_a_message_is_given_up_after_three_days_and_the_resolve_still_follows(wa
 
 def test_a_channel_that_was_removed_still_gets_its_resolve(watch, receiver, other):
     incident = breach(watch)
+    watch.restart()
     watch.reconfigure(configuration(other.as_entry("new")))
     watch.tick()
     act(watch, incident, "acknowledge")

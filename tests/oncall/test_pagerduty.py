@@ -160,12 +160,32 @@ def test_an_event_with_no_key_is_matched_through_its_alerts(server, pagerduty):
     assert outcomes(server) == ["applied", "unmatched"]
 
 
+def test_the_resolve_of_a_test_message_does_not_worry_the_doctor(server, pagerduty):
+    server.post("/v1/channels/pager/test")
+    pagerduty.tell(server, pagerduty.alerts[0], "resolved", by=None)
+    assert outcomes(server) == ["ignored"]
+
+
 def test_with_no_api_key_such_an_event_is_shown_as_unmatched(wired, pagerduty):
     server = wired(pagerduty.as_entry(webhook_secret=WEBHOOK_SECRET))
     breach(server)
     pagerduty.tell(server, pagerduty.alerts[0], "acknowledged", data={"incident_key": None})
     assert outcomes(server) == ["unmatched"]
     assert "1 event from PagerDuty" in str(server.get("/v1/doctor"))
+
+
+@pytest.mark.storage
+def test_polling_reaches_every_incident_when_there_are_too_many_for_a_round(
+    wired, pagerduty, monkeypatch
+):
+    monkeypatch.setattr("keelwatch.oncall.from_pagerduty._MOST_POLLED", 1)
+    server = wired(pagerduty.as_entry(api_key=API_KEY))
+    older, _ = breach(server), breach(server, "next", service="search")
+    pagerduty.alerts[0].status = "resolved"
+    for _ in range(40):
+        if detail(server, older)["status"] == "open":
+            server.advance(30)
+    assert detail(server, older)["status"] == "resolved"
 
 
 def test_polling_brings_changes_back_through_a_firewall(wired, pagerduty):

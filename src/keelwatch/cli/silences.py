@@ -77,6 +77,8 @@ def add(
     output: OutputFile = None,
 ) -> None:
     """Silence the incidents that match all that is given."""
+    if (duration is None) == (ends_at is None):
+        fail("A silence needs an end. Give either --for or --ends-at.")
     body = {"reason": reason, "duration": duration, "starts_at": starts_at, "ends_at": ends_at}
     scope = {"rule": rule, "service": service, "environment": environment, "subject": tool}
     more = {"labels": _labels(label or []), "incident_id": incident}

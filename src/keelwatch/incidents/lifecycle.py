@@ -96,15 +96,10 @@ def find_unresolved(tx: Transaction, project_id: int, cause: Cause) -> Incident 
 
 
 def new_incident(project_id: int, cause: Cause, description: Description, now: float) -> Incident:
-    return Incident(
-        uid=uuid4().hex,
-        project_id=project_id,
-        opened_at=now,
-        last_fired_at=now,
-        gather_at=now + SHORTEST_PAUSE,
-        **cause._asdict(),
-        **description._asdict() | {"actions": list(description.actions)},
-    )
+    fields: dict[str, Any] = cause._asdict() | description._asdict()
+    fields["actions"] = list(description.actions)
+    fields |= {"opened_at": now, "last_fired_at": now, "gather_at": now + SHORTEST_PAUSE}
+    return Incident(uid=uuid4().hex, project_id=project_id, **fields)
 
 
 def open_or_renew(

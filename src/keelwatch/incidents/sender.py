@@ -116,7 +116,7 @@ class Sender:
         # By message id, from its lease until its outcome is stored.
         self._in_flight: dict[int, tuple[Message, threading.Thread]] = {}
         self._finished: deque[tuple[_Delivery, _Outcome]] = deque()
-        self._last_used: dict[tuple[int, str], Channel] = {}
+        self._last_known: dict[tuple[int, str], Channel] = {}
         self._woken = threading.Event()
         self._stopping = False
         self._dispatcher = threading.Thread(target=self._run, name="sender", daemon=True)
@@ -143,6 +143,11 @@ class Sender:
         while threads := self._dispatch():
             for thread in threads:
                 thread.join()
+
+    def remember_channels(self, project_id: int) -> None:
+        """So that one which then leaves the configuration can still be sent its resolves."""
+        for name, channel in self._settings_of(project_id).channels.items():
+            self._last_known[project_id, name] = channel
 
     def _run(self) -> None:
         while not self._stopping:
@@ -179,10 +184,9 @@ class Sender:
         if channel is None:
             # It left the configuration. It still gets its resolves; the rest wait for its return.
             query = query.where(Message.type == RESOLVED)
-            channel = self._last_used.get((project_id, name))
+            channel = self._last_known.get((project_id, name))
         if channel is None:
             return []
-        self._last_used[project_id, name] = channel
         slots = min(_SLOTS_PER_CHANNEL, channel.pace.burst if channel.pace else _SLOTS_PER_CHANNEL)
         busy = sum(
             (m.project_id, m.channel) == (project_id, name) for m, _ in self._in_flight.values()

@@ -38,7 +38,7 @@ class CallbackView(RowView):
     channel: str
     action: str
     actor: str
-    reference: str = Field(description="PagerDuty's id of its incident, or the uid of ours.")
+    reference: str = Field(description="PagerDuty's id of its incident. From Slack, `incident 12`.")
     outcome: Outcome
     received_at: Moment
 

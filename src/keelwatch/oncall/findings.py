@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from keelwatch.incidents.channels.pagerduty import PagerDuty
 from keelwatch.incidents.channels.slack import SlackBot
 from keelwatch.incidents.evidence.words import counted
+from keelwatch.incidents.lifecycle import Cause, Description, new_incident
 from keelwatch.incidents.paging import routing
 from keelwatch.incidents.paging.settings import PagingSections, Route
 from keelwatch.rules.rule import Rule
 from keelwatch.rules.sections import SEVERITIES, is_at_least
 from keelwatch.rules.spelling import suggest
-from keelwatch.store.tables.incidents import Incident
 
 Check = Literal[
     "configuration", "store", "tokens", "channels", "links", "coverage", "events", "heartbeat"
@@ -123,7 +123,8 @@ def _gaps(
     unheard, part_time = [], []
     labels = {label: patterns[0] for label, patterns in rule.match.labels.items() if patterns}
     covered = [place for place in places if rule.match.covers_service(*place)]
-    incident = Incident(rule=name, severity=rule.severity, kind="run")
+    # Never stored: it only asks the routes who would hear of it.
+    incident = new_incident(0, Cause(name, "", ""), Description("run", rule.severity, "", ""), 0.0)
     for service, environment in covered or [_example(rule)]:
         incident.service, incident.environment = service, environment
         policies = routing.policies_for(settings, incident, [labels]).values()

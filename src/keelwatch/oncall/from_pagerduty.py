@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import httpx
 import msgspec
 from msgspec import Meta, Struct
+from sqlalchemy import func
 from sqlmodel import col, select
 
 from keelwatch.incidents.channels.base import PermanentError, RetryableError
@@ -152,8 +153,8 @@ class FromPagerDuty:
             .join(Recipient)
             .where(INCIDENT_IS_UNRESOLVED, Incident.project_id == project_id)
             .where(Recipient.channel == name)
-            # Those that are still escalating come first.
-            .order_by(col(Incident.status).desc(), col(Incident.id).desc())
+            # Those that are still escalating come first. Past the limit, chance gives each a turn.
+            .order_by(col(Incident.status) != "open", func.random())
         )
         with self._database.read() as tx:
             rows = tx.exec(paged.limit(_MOST_POLLED)).all()
@@ -172,8 +173,9 @@ class FromPagerDuty:
         outcomes: set[Outcome] = set()
         for uid, page in filter(None, map(parse_dedup_key, keys)):
             ours = select(Incident).filter_by(project_id=change.project_id, uid=uid)
-            if incident := tx.exec(ours).first():
-                outcomes.add(self._apply_to(tx, change, incident, page))
+            # A test message has a key like ours and no incident, and that is no cause for concern.
+            incident = tx.exec(ours).first()
+            outcomes.add(self._apply_to(tx, change, incident, page) if incident else "ignored")
         return "applied" if "applied" in outcomes else "ignored" if outcomes else "unmatched"
 
     def _apply_to(

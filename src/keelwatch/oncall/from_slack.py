@@ -161,7 +161,7 @@ class FromSlack:
                 channel=bot.name,
                 action=press.action,
                 actor=press.actor,
-                reference=incident.uid,
+                reference=f"incident {incident.id}",
                 outcome="refused",
             )
             if not admit(tx, callback):

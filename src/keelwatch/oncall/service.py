@@ -46,7 +46,6 @@ class OnCall:
         self.lifecycle = Lifecycle(outbox, pager)
 
         self.incidents = incidents = Incidents(database, self.lifecycle, gatherer, links)
-        self.desk = incidents
         self.statistics = Statistics(database)
         self.silences = Silences(database)
         self.deliveries = Deliveries(database, settings_of, outbox)
@@ -67,6 +66,7 @@ class OnCall:
             "gather evidence": gatherer.refresh,
             "escalate incidents": Reviews(database, settings_of, pager).review_due,
             "report failing channels": self.channels.report_failing,
+            "remember the channels": self.sender.remember_channels,
             "send the heartbeat": partial(send_heartbeat, database, settings_of, http),
         }
 

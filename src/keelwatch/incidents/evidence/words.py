@@ -95,6 +95,3 @@ def _difference(found: Difference, error_text: bool) -> str:
     if found.kind == "error":
         trait = f'error "{found.value}"' if error_text else "one error text"
     return f"{trait} in {found.affected_share:.0%} of them and {found.other_share:.0%} of the rest"
-
-
-standing = state_in_words

@@ -14,7 +14,8 @@ SETTLES_AFTER = 15 * 60.0
 OUTBREAK_GROWTH = 2.5
 _LATEST_RUNS = 100
 _USUAL_RUNS = 1000
-_MOST_LABELLED_RUNS = 5000
+# How many runs' labels are read: at a first look, and of those that joined since the last.
+_FIRST_LOOK_RUNS, _NEW_RUNS = 5000, 50_000
 # Commits land out of order, so each look reaches a little behind the last.
 _OVERLAP = 2.0
 
@@ -23,10 +24,12 @@ def note_labels(
     tx: Transaction, settings: PagingSections, incident: Incident, scopes: Iterable[Scope]
 ) -> None:
     """Add the labels of the runs that have joined, as far as routes and silences ask for them."""
-    silenced = [scope.labels for scope in scopes if scope.labels]
-    if asked_for := [*settings.label_patterns, *silenced]:
-        since = incident.checked_at - _OVERLAP if incident.label_sets else 0.0
-        keys = affected.affected_keys(tx, incident, _MOST_LABELLED_RUNS, since)
+    of_silences = [scope.labels for scope in scopes if scope.labels]
+    if asked_for := [*settings.label_patterns, *of_silences]:
+        if incident.label_sets:
+            keys = affected.affected_keys(tx, incident, _NEW_RUNS, incident.checked_at - _OVERLAP)
+        else:
+            keys = affected.affected_keys(tx, incident, _FIRST_LOOK_RUNS)
         labels = [*incident.label_sets, *(found.run.labels for found in affected.load(tx, keys))]
         incident.label_sets = distinct_label_sets(labels, asked_for)
 

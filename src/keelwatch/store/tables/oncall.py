@@ -21,7 +21,7 @@ class Callback(Table, table=True):
     channel: str
     action: str
     actor: str
-    # PagerDuty's id of its own incident, or the uid of ours from Slack.
+    # PagerDuty's id of its own incident, or from Slack such as "incident 12".
     reference: str
     outcome: str
     received_at: float = moment()
