@@ -17,6 +17,7 @@ from keelwatch.store.database import Clock
 log = logging.getLogger(__name__)
 
 Sections = TypeVar("Sections", bound=ProjectConfig)
+_Versions = dict[Path, tuple[int, int, int] | None]
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,16 @@ class _File(Generic[Sections]):
         self.problem: str | None = None
         self._model = model
         self._clock = clock
+        # The versions of the files behind it: when they were last read, and at the last look.
+        self._read_as: _Versions
+        self._last_seen: _Versions
         self._watch()
         self.loaded = self._load(yaml_file.read_text(path) if path else "")
 
     def has_settled_on_a_change(self) -> bool:
         """A change must be seen twice, so that a half-written file is never read."""
-        before, self._last_seen = self._last_seen, {p: _version(p) for p in self._read_as}
+        before = self._last_seen
+        self._last_seen = {path: _version(path) for path in self._read_as}
         return self._last_seen == before != self._read_as
 
     def read_again(self) -> _Loaded[Sections]:

@@ -7,8 +7,20 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
 
-POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+POSTGRES_URL_FORM = (
+    "postgresql://user:password@host:5432/keelwatch, with any @ in the password as %40"
+)
+
+
+def is_postgres_url(text: str) -> bool:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        return False
+    return url.drivername in ("postgresql", "postgres") and "@" not in (url.host or "")
 
 
 def default_data_dir() -> Path:
@@ -46,8 +58,8 @@ class Settings(BaseSettings):
     @field_validator("database_url")
     @classmethod
     def _is_supported(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(POSTGRES_SCHEMES):
-            raise ValueError("write it like postgresql://user:password@host/keelwatch")
+        if url and not is_postgres_url(url.get_secret_value()):
+            raise ValueError(f"write it like {POSTGRES_URL_FORM}")
         return url
 
     @field_validator("admin_token")

@@ -64,6 +64,7 @@ def test_a_first_start_says_what_to_open_and_paste_and_a_later_one_prints_no_tok
             {"KEELWATCH_DATABASE_URL": "mysql://u:hunter2@db"},
             "KEELWATCH_DATABASE_URL: write it like",
         ),
+        ({"KEELWATCH_DATABASE_URL": "postgresql://u:hunter2/db"}, "write it like"),
         ({"KEELWATCH_DATA_DIR": "bad.yaml"}, "Cannot use the store in"),
         ({"KEELWATCH_ENCRYPTION_KEY": "hunter2"}, "openssl rand"),
     ],

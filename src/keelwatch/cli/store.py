@@ -67,13 +67,13 @@ def move(
     ],
 ) -> None:
     """Copy the store into PostgreSQL. Stop the server first. The old store is left as it is."""
-    from keelwatch.settings import POSTGRES_SCHEMES
+    from keelwatch.settings import POSTGRES_URL_FORM, is_postgres_url
     from keelwatch.store.copying import copy_rows
     from keelwatch.store.database import Database
     from keelwatch.store.duties import is_anyone_on_duty
 
-    if not to.startswith(POSTGRES_SCHEMES):
-        fail("Write the target like postgresql://user:password@host/keelwatch")
+    if not is_postgres_url(to):
+        fail(f"Write the target like {POSTGRES_URL_FORM}")
     with _own_store("move") as database, closing(Database(to)) as target:
         with database.read() as tx:
             if is_anyone_on_duty(tx):

@@ -26,7 +26,7 @@ def labelled_runs(database: Database, project_id: int, name: str, value: str) ->
             start = first + _KEYS_AT_ONCE
             position = func.pg_catalog.position if tx.is_postgres else func.instr
             likely = select(key).where(key >= first, key < start, position(state, as_stored) > 0)
-            runs = select(col(RunRow.project_id), col(RunRow.run_id), RunRow.state)
+            runs = select(col(RunRow.project_id), col(RunRow.run_id), col(RunRow.state))
             rows = tx.connection().execute(runs.where(col(RunRow.key).in_(likely))).all()
         for owner, run_id, stored in rows:
             if owner == project_id and decode_state(stored).labels.get(name) == value:
