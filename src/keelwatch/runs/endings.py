@@ -5,22 +5,36 @@ success although its last turn failed or is waiting for approval. The run keeps 
 of each kind, so the answer does not depend on the order in which they arrive.
 """
 
+from collections.abc import Iterable
+
 from keelwatch.runs.events import RunFinished
 from keelwatch.runs.state import Finish, Run
 
 STEP_LIMIT = "step_limit"
-# The reason of an agent whose last turn asked for tools, and that does not say why it stopped.
+# Begins the reason of an agent whose last turn asked for tools. It does not say why it stopped.
 ASKED_FOR_TOOLS = "asked_for_tools"
+# The reason of a tool call that either returned nothing or was held for approval. It was held if
+# the run completes with no further turn.
+NO_RESULT = "tool_gave_no_result"
+# The reason of an agent whose stream broke off, either by a model's error or by its caller.
+CUT_SHORT = "cut_short"
 
 # JavaScript rounds the start of a span down to this.
 _CLOCK_STEP = 0.001
 
 
+def asked_for(tools: Iterable[str]) -> str:
+    """The reason of an agent that stopped on these tools. There are none with content off."""
+    return " ".join([ASKED_FOR_TOOLS, *dict.fromkeys(tool for tool in tools if " " not in tool)])
+
+
 def record_finish(run: Run, event: RunFinished, at: float) -> None:
-    if event.scope == "sub_agent":
-        return
     kind: str = event.scope
-    if event.scope == "agent" and event.status != "completed":
+    if event.scope == "sub_agent":
+        if event.reason != NO_RESULT:
+            return
+        kind = "held"
+    elif event.scope == "agent" and event.status != "completed":
         kind = "trouble"
     elif event.max_turns is not None:
         kind = "capped"
@@ -36,8 +50,12 @@ def settle(run: Run) -> None:
     finish = run.endings.get("run")
     if finish is None:
         finish = _likely_finish(run)
-        if finish and finish.reason == ASKED_FOR_TOOLS:
-            finish = _after_asking_for_tools(run, finish.at)
+        if finish and finish.reason.startswith(ASKED_FOR_TOOLS):
+            finish = _after_asking_for_tools(run, finish)
+        elif finish and finish.reason == CUT_SHORT and run.model_errors:
+            finish = Finish(finish.at, "failed", "a model call failed")
+        elif finish and (held := run.endings.get("held")) and held.at > run.turn_began_at:
+            run.suspended_at = max(run.suspended_at, held.at)
         if run.is_suspended and (finish is None or finish.status == "completed"):
             finish, run.waiting = None, True
     run.finish = finish
@@ -49,6 +67,7 @@ def _likely_finish(run: Run) -> Finish | None:
     if root := run.endings.get("root"):
         return root
     standing = {kind: end for kind, end in run.endings.items() if end.at >= run.worked_at}
+    standing.pop("held", None)
     trace = standing.pop("trace", None)
     if not standing:
         return trace
@@ -61,10 +80,14 @@ def _likely_finish(run: Run) -> Finish | None:
     return Finish(last, "completed", standing["agent"].reason if "agent" in standing else "")
 
 
-def _after_asking_for_tools(run: Run, at: float) -> Finish | None:
+def _after_asking_for_tools(run: Run, finish: Finish) -> Finish | None:
     """If the tools ran, the step limit stopped it. If not, they wait for a person."""
+    at, trouble = finish.at, run.endings.get("trouble")
+    if trouble and trouble.at >= run.worked_at:  # The turn after them failed.
+        return Finish(at, trouble.status, trouble.reason)
     ran_after = run.last_step_at - run.turn_began_at
-    if ran_after < 0 or (ran_after < _CLOCK_STEP and run.steps < run.model_calls):
+    none_ran = ran_after < 0 or (ran_after < _CLOCK_STEP and run.steps < run.model_calls)
+    if none_ran or any(tool not in run.calls for tool in finish.reason.split()[1:]):
         run.suspended_at = max(run.suspended_at, at)
         return None
     if run.suspended_at == at:  # The end came before the calls that it follows.

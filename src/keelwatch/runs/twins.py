@@ -1,6 +1,6 @@
 """Knows a call that two instrumentations report, such as a framework's and its client library's.
 
-One report lies inside the other, and they end within moments, so they arrive one after the other.
+The two reports end at about the same time, so they arrive one after the other.
 """
 
 from typing import TypeVar
@@ -26,11 +26,15 @@ def sighting_of(call: ToolCall | ModelCall) -> Sighting:
 def are_twins(one: Sighting, other: Sighting) -> bool:
     if one.reporter == other.reporter or one.tool != other.tool:
         return False
+    if one.input_tokens and other.input_tokens:
+        # Ends can be far apart: a slow export may come between them, and a framework may end its
+        # span as soon as it has a stream to read.
+        gap = max(one.began_at, other.began_at) - min(one.ended_at, other.ended_at)
+        return one.input_tokens == other.input_tokens and gap < _MARGIN
     outer, inner = sorted((one, other), key=lambda seen: seen.began_at - seen.ended_at)
     return (
         outer.began_at - _ROUNDING <= inner.began_at < outer.ended_at - _ROUNDING
         and abs(outer.ended_at - inner.ended_at) < _MARGIN
-        and len({one.input_tokens, other.input_tokens} - {None, 0}) <= 1
     )
 
 

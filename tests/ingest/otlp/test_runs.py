@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.events import one_rule
-from tests.support.otlp import ROOT, TRACE, agent, chat, in_trace, send, span, tool
+from tests.support.otlp import ROOT, TRACE, agent, chat, in_trace, nanos, send, span, tool
 
 WEB, CALL, INNER = "01" * 8, "02" * 8, "03" * 8
 INTERRUPT = ("langgraph.errors.GraphInterrupt", "(Interrupt(value='ok?'),)")
@@ -14,6 +14,7 @@ DOWN = ("GatewayError", "down")
 TOTALS = {"gen_ai.usage.input_tokens": 300, "gen_ai.request.model": "gpt-4o-mini"}
 RESPONSE = {"gen_ai.response.id": "chatcmpl-" + "a" * 20}
 STOPPED_ON_TOOLS = {"gen_ai.response.finish_reasons": ["tool-calls"]}
+BEFORE_TOOLS = {"messages": [{"type": "ai", "data": {"tool_calls": [{"name": "refund"}]}}]}
 
 
 def twice(item):
@@ -32,6 +33,28 @@ def oi_tool(start, scope, args, result, name="lookup"):
 
 def oi_llm(start, scope, **options):
     return oi("LLM", "llm", start, start + 0.5, scope, {"llm.token_count.prompt": 100}, **options)
+
+
+def oi_root(scope, answer, thread=None):
+    facts = {"output.value": answer, "metadata": thread and json.dumps({"thread_id": thread})}
+    return oi("AGENT", "refund", 0, 9, scope, facts, parent=None)
+
+
+def vercel_6(reason, *tools):
+    facts = {"ai.operationId": "ai.streamText", "ai.response.finishReason": reason}
+    facts["ai.response.toolCalls"] = json.dumps([{"toolName": name} for name in tools])
+    return span("ai.streamText", 0, 9, facts, parent=None)
+
+
+def turn(asked, answered):
+    calls = [{"type": "tool_call", "id": name, "name": name} for name in asked]
+    results = [{"type": "tool_call_response", "id": name} for name in answered]
+    return json.dumps([{"role": "assistant", "parts": calls + results}])
+
+
+def vercel_7(asked, answered):
+    facts = STOPPED_ON_TOOLS | {"gen_ai.output.messages": turn(asked, answered)}
+    return agent(0, 9, attributes=facts)
 
 
 def tool_message(number):
@@ -154,6 +177,18 @@ SCENARIOS = {
         [s for n in (0, 2) for s in (oi_llm(n, "openai"), chat(n, (None, None)))],
         {"model_calls": 2, "input_tokens": 200},
     ),
+    "two instrumentations, with a slow export between their ends": (
+        [oi_llm(1, "openai"), chat(0.9) | {"endTimeUnixNano": nanos(2)}],
+        {"model_calls": 1, "input_tokens": 100},
+    ),
+    "two instrumentations, of which one ends before its stream is read": (
+        [chat(0), oi_llm(0.501, "openai")],
+        {"model_calls": 1, "input_tokens": 100},
+    ),
+    "two instrumentations, and one prompt sent again at once": (
+        [s for n in (0, 0.51, 1.02) for s in (oi_llm(n, "openai"), chat(n))],
+        {"model_calls": 3},
+    ),
     "calls side by side are not one": (
         [chat(0), chat(0), oi_llm(0.6, "openai"), tool(2), tool(2, "other", scope="mcp")],
         {"model_calls": 3, "tool_calls": 2},
@@ -183,6 +218,7 @@ SCENARIOS = {
             "Error: cancel is not a valid tool, try one of [lookup].",
             "AI_NoSuchToolError: Model tried to call unavailable tool 'cancel'.",
             'Error: Requested function "cancel" not found.',
+            "Tool cancel not found. Please select a tool that is available.",
         )
     },
     "a result that only quotes a refusal": (
@@ -211,6 +247,10 @@ SCENARIOS = {
     "ADK: a handoff is not the end": (
         [adk(tool(1, "transfer_to_agent")), adk(agent(0, 2, parent=WEB))],
         {"status": "running", "tool_calls": 0},
+    ),
+    "ADK: a call that a person rejects is no error": (
+        [adk(tool(1, result='{"error": "This tool call is rejected."}', raises=DOWN)), chat(2)],
+        {"tool_calls": 0, "tool_errors": 0},
     ),
     "ADK: legacy content": ([legacy_adk_tool(n, "{}", "[1]") for n in range(8)], {"stuck": True}),
     "ADK: legacy, no content": ([legacy_adk_tool(n, "{}", "{}") for n in range(8)], {"rules": []}),
@@ -253,6 +293,59 @@ SCENARIOS = {
         ],
         {"status": "failed", "agent": "refund", "unknown_tool_calls": 1},
     ),
+    "OpenAI Agents: a last call with no result is held for approval": (
+        [chat(0), oi_tool(1, "openai_agents", "{}", None), tool(1), oi_root("openai_agents", None)],
+        {"status": "waiting"},
+    ),
+    "OpenAI Agents: a tool that returns nothing": (
+        [oi_tool(1, "openai_agents", "{}", None), chat(2), oi_root("openai_agents", None)],
+        {"status": "completed", "tool_calls": 1},
+    ),
+    "OpenAI Agents: a tool that returns nothing, in a live run": (
+        [chat(0), oi_tool(1, "openai_agents", "{}", None)],
+        {"status": "running"},
+    ),
+    "LangGraph: an interrupt before the tools": (
+        [chat(0), oi_root("langchain", json.dumps(BEFORE_TOOLS), thread="t")],
+        {"status": "waiting"},
+    ),
+    "LangGraph: with no thread, nothing can be resumed": (
+        [chat(0), oi_root("langchain", json.dumps(BEFORE_TOOLS))],
+        {"status": "completed"},
+    ),
+    "OpenLLMetry: an interrupt before the tools": (
+        [
+            agent(
+                0,
+                1,
+                attributes={
+                    "traceloop.span.kind": "workflow",
+                    "traceloop.association.properties.thread_id": "t",
+                    "traceloop.entity.output": json.dumps({"outputs": BEFORE_TOOLS}),
+                },
+            )
+        ],
+        {"status": "waiting"},
+    ),
+    **{
+        f"pydantic-ai: no content, and {status}": (
+            [agent(0, 1, attributes={"pydantic_ai.all_messages": turn("ab", answered)})],
+            {"status": status},
+        )
+        for answered, status in (("a", "waiting"), ("ab", "completed"))
+    },
+    "Agno: a pause": (
+        [chat(0), oi_root("agno", "I have tools to execute, but I need confirmation.")],
+        {"status": "waiting"},
+    ),
+    "LlamaIndex: preparing a call is no call": (
+        [
+            oi("LLM", "OpenAI._prepare_chat_with_tools", 0, 0.1, "llama_index"),
+            oi_llm(1, "llama_index"),
+            oi("CHAIN", "FunctionAgent.run", 0, 2, "llama_index", parent=WEB),
+        ],
+        {"model_calls": 1, "status": "completed", "agent": "FunctionAgent"},
+    ),
     "smolagents: out of steps": (
         [
             *(oi_llm(n, "smolagents") for n in range(3)),
@@ -286,6 +379,34 @@ SCENARIOS = {
     "Vercel: the tools of the last turn wait for approval": (
         [chat(0), tool(1), tool(1, "other"), chat(2), agent(0, 4, attributes=STOPPED_ON_TOOLS)],
         {"status": "waiting"},
+    ),
+    **{
+        f"Vercel {version}: {story}": ([chat(0), tool(1, ran), root], {"status": status})
+        for story, asked, ran, status in (
+            ("one tool ran and one waits", ["refund", "lookup"], "lookup", "waiting"),
+            ("out of steps", ["lookup"], "lookup", "failed"),
+            ("stopped by an answer tool", ["done"], "done", "completed"),
+        )
+        for version, root in ((6, vercel_6("tool-calls", *asked)), (7, vercel_7(asked, [ran])))
+    },
+    "Vercel 6: a stream that is aborted": ([chat(0), vercel_6("other")], {"status": "cancelled"}),
+    "Vercel 6: a stream that ends in an error": ([vercel_6("error")], {"status": "failed"}),
+    "Vercel 6: a stream whose model fails": (
+        [chat(0), tool(1), chat(2, raises=DOWN), vercel_6("other", "lookup")],
+        {"status": "failed"},
+    ),
+    "Vercel 7: a stream whose model fails": (
+        [
+            tool(1),
+            chat(2, raises=DOWN),
+            span("step 2", 2, 2.6, {"gen_ai.operation.name": "agent_step"}, raises=DOWN),
+            vercel_7(["lookup"], ["lookup"]),
+        ],
+        {"status": "failed", "reason": "GatewayError: down"},
+    ),
+    "Vercel 7: a session": (
+        [agent(0, 1, attributes={"ai.settings.context.sessionId": "s"})],
+        {"session_id": "s"},
     ),
     "shipit-agent: totals, and calls in halves": (
         [*(item for n in range(8) for item in shipit_step(n)), shipit(40, "run_completed")],
@@ -368,17 +489,29 @@ def test_a_call_that_two_instrumentations_report_counts_once(start):
     assert (run["model_calls"], run["input_tokens"], run["tool_calls"]) == (4, 400, 1)
 
 
+def test_a_clients_report_in_a_trace_of_its_own_is_no_run(start):
+    server = start()
+    usage = {"llm.token_count.prompt": 100, "llm.token_count.completion": 10}
+    alone = [
+        oi("LLM", "x", at, at + 0.4, "openai", usage, parent=None, traceId=f"{number:032}")
+        for number, at in enumerate((0.01, 0.02, 0.03, 5), start=1)
+    ]
+    send(server, *alone, chat(0), *in_trace("cd" * 16, [chat(0)]))
+    kept = {run["run_id"][-2:]: run["model_calls"] for run in server.every("/v1/runs")}
+    assert kept == {"ab": 1, "cd": 1, "03": 1, "04": 1}
+
+
 @pytest.mark.storage
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_run_that_resumes_closes_the_one_that_waited(start, order):
     server = start()
 
-    def turn(trace_id, thread, at, *spans):
+    def visit(trace_id, thread, at, *spans):
         return in_trace(trace_id, [*spans, agent(at, at + 3, attributes={"session.id": thread})])
 
     paused = [chat(0), tool(1, raises=INTERRUPT)]
-    send(server, *turn("aa" * 16, "other thread", 0, *paused))
-    for request in [turn(TRACE, "t", 0, *paused), turn("cd" * 16, "t", 30, chat(31))][::order]:
+    send(server, *visit("aa" * 16, "other thread", 0, *paused))
+    for request in [visit(TRACE, "t", 0, *paused), visit("cd" * 16, "t", 30, chat(31))][::order]:
         send(server, *request)
     runs = {run["run_id"][:2]: (run["status"], run["reason"]) for run in server.every("/v1/runs")}
     assert runs == {

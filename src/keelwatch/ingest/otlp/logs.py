@@ -35,7 +35,7 @@ def _events_of(record: LogRecord, now: float) -> list[Event]:
     own = record.resource.own | under("keelwatch.", record.attributes)
     called = str(record.name or record.attributes.get("event.name") or "")
     if overrides.is_skipped(own) or not (
-        called.startswith("gen_ai.") or overrides.make_an_event(own)
+        called.startswith("gen_ai.") or overrides.has_own_event(own)
     ):
         return []
     run_id = record.trace_id or name(own.get("run_id"))

@@ -1,17 +1,19 @@
 """The events that a span stands for, once its dialect has said what kind of span it is."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from keelwatch.ingest.batch import InvalidEventError
 from keelwatch.ingest.otlp import unknown_tools
 from keelwatch.ingest.otlp.errors import error_of, is_pause, outcome_of
 from keelwatch.ingest.otlp.spans import Attributes, Span, name
-from keelwatch.runs.endings import ASKED_FOR_TOOLS, STEP_LIMIT
+from keelwatch.runs.endings import CUT_SHORT, NO_RESULT, STEP_LIMIT, asked_for
 from keelwatch.runs.events import (
     MAX_DOLLARS,
     MAX_TOKENS,
     Event,
     FinishScope,
+    FinishStatus,
     Metered,
     ModelCall,
     RunFinished,
@@ -28,10 +30,14 @@ from keelwatch.runs.usage import include_cached
 TokenCounts: TypeAlias = tuple[Any, Any, Any, Any]
 
 EVALUATION = "gen_ai.evaluation.result"
+# The finish reason of an agent that waits for a person.
+INTERRUPT = "interrupt"
 
 _MAX_SCORE = 10**15
 _LABEL_SCORES = {"pass": 1, "correct": 1, "true": 1, "fail": 0, "incorrect": 0, "false": 0}
 _LIMIT_REASONS = {"limit_turns", "max_turns", "max_steps", "max_iterations"}
+# What people call the tool with which the model says that it has finished.
+_ANSWER_TOOLS = {"answer", "done", "final_answer", "finalAnswer", "finish"}
 _MILLISECOND = 10**6
 # Shorter ids come from test doubles, which repeat them.
 _SHORTEST_RESPONSE_ID = 20
@@ -62,7 +68,7 @@ def meter(event: Metered, model: Any, provider: Any, tokens: TokenCounts, cost: 
         event.cost_usd = float(cost)
 
 
-def around_model_call(span: Span, call: ModelCall, response_id: Any = None) -> list[Event]:
+def model_call_events(span: Span, call: ModelCall, response_id: Any = None) -> list[Event]:
     """The call, and what else its span tells."""
     if response_id and len(str(response_id)) >= _SHORTEST_RESPONSE_ID and call.input_tokens:
         # Two instrumentations that saw the same call then report the same event.
@@ -128,9 +134,10 @@ def agent(
     answer: Any = None,
     *,
     finish_reason: Any = None,
+    last_tools: Sequence[str] = (),
     scope: FinishScope | None = None,
 ) -> list[Event]:
-    """The start comes first and the finish second."""
+    """The start comes first and the finish second. `last_tools`: what its last turn asked for."""
     called = name(called)
     started = RunStarted(
         run_id=span.trace_id,
@@ -141,15 +148,26 @@ def agent(
     )
     ended = finish(span, scope)
     ended.agent, ended.output = called, answer
-    if ended.status == "completed" and str(finish_reason) in _LIMIT_REASONS:
-        ended.status, ended.reason = "failed", STEP_LIMIT
-    elif ended.status == "completed" and finish_reason == "tool-calls":
-        ended.reason = ASKED_FOR_TOOLS
-    elif ended.status == "completed" and finish_reason == "cancelled":
-        ended.status = "cancelled"
-    if finish_reason == "interrupt" or is_pause(span):
+    if ended.status == "completed":
+        ended.status, ended.reason = _outcome_by_reason(str(finish_reason), last_tools)
+    if finish_reason == INTERRUPT or is_pause(span):
         return [started, ended, pause(span)]
     return [started, ended]
+
+
+def _outcome_by_reason(reason: str, last_tools: Sequence[str]) -> tuple[FinishStatus, str | None]:
+    """For an agent that raised nothing."""
+    if reason in _LIMIT_REASONS:
+        return "failed", STEP_LIMIT
+    if reason == "error":
+        return "failed", "error"
+    if reason == "cancelled":
+        return "cancelled", None
+    if reason == CUT_SHORT:
+        return "cancelled", CUT_SHORT
+    if reason == "tool-calls" and _ANSWER_TOOLS.isdisjoint(last_tools):
+        return "completed", asked_for(last_tools)
+    return "completed", None
 
 
 def finish(span: Span, scope: FinishScope | None = None) -> RunFinished:
@@ -171,6 +189,13 @@ def pause(span: Span) -> Waiting:
     return Waiting(
         run_id=span.trace_id, id=f"{span.span_id}:pause", time=span.end_ns / 1e9, suspended=True
     )
+
+
+def possible_pause(span: Span) -> RunFinished:
+    """For a tool call with no result. It ends nothing: see runs/endings.py."""
+    ended = finish(span, "sub_agent")
+    ended.reason, ended.parent_id = NO_RESULT, None
+    return ended
 
 
 def totals(span: Span, model: Any, provider: Any, tokens: TokenCounts) -> list[Event]:

@@ -4,29 +4,40 @@ A call and the span around it end within moments of each other, so they nearly a
 together. For those that do not, see runs/twins.py and runs/endings.py.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import TypeAlias
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, TypeAlias
 
 from keelwatch.ingest.otlp.spans import Span
 from keelwatch.runs.events import Event, ModelCall, RunFinished, RunStarted, ToolCall
+from keelwatch.runs.state import Sighting
 from keelwatch.runs.twins import are_twins, sighting_of
 
 # By trace id and span id. The span's main event comes first.
 Read: TypeAlias = dict[tuple[str, str | None], tuple[Span, list[Event]]]
 
 _NESTED_WITHIN = 4
+# How many calls may end between the two reports of one.
+_TWIN_WITHIN = 32
+
+
+class _Report(NamedTuple):
+    """One span's report of a model call."""
+
+    span: Span
+    call: ModelCall
+    events: list[Event]
 
 
 def count_calls_once(read: Read) -> None:
     """A framework and the client library below it may both report a call."""
     repeats: list[tuple[list[Event], Event]] = []
-    calls = []
+    nested = set()
+    reporters = set()
     for span, events in read.values():
         call = events[0] if events else None
         if type(call) is ModelCall:
-            calls.append((span, call, events))
+            reporters.add(span.scope)
         parent = read.get((span.trace_id, span.parent_id))
         if call and parent and parent[1] and parent[0] is not span:
             outer = parent[1][0]
@@ -34,20 +45,66 @@ def count_calls_once(read: Read) -> None:
                 is_outer_better = outer.input_tokens and not call.input_tokens
                 repeats.append((events, call) if is_outer_better else (parent[1], outer))
                 call.agent = call.agent or outer.agent
+                nested |= {id(call), id(outer)}
             elif type(call) is ToolCall and type(outer) is ToolCall and call.tool == outer.tool:
                 outer.server = outer.server or call.server
                 repeats.append((events, call))
+    for events, repeat in repeats:
+        _drop(repeat, events)
 
     # Some frameworks do not pass on their context, so the two are not parent and child.
-    if len({span.scope for span, _, _ in calls}) > 1:
-        calls.sort(key=lambda found: (found[0].trace_id, found[0].end_ns))
-        for (inner, call, events), (around, twin, others) in pairwise(calls):
-            are_apart = inner.trace_id == around.trace_id and inner.parent_id != around.span_id
-            if are_apart and are_twins(sighting_of(call), sighting_of(twin)):
-                is_inner_better = call.input_tokens and not twin.input_tokens
-                repeats.append((others, twin) if is_inner_better else (events, call))
-    for events, repeat in repeats:
-        events[:] = [event for event in events if event is not repeat]
+    if len(reporters) > 1:
+        reports = [
+            _Report(span, events[0], events)
+            for span, events in read.values()
+            if events and type(events[0]) is ModelCall and id(events[0]) not in nested
+        ]
+        reports.sort(key=lambda report: report.span.end_ns)
+        _drop_twins_in_other_traces(_drop_twins_in_one_trace(reports))
+
+
+def _drop_twins_in_one_trace(reports: list[_Report]) -> list[_Report]:
+    """Returns the reports that have no twin there."""
+    paired = set()
+    for earlier, later in _twins(reports, lambda report: report.span.trace_id):
+        is_earlier_better = earlier.call.input_tokens and not later.call.input_tokens
+        repeat = later if is_earlier_better else earlier
+        _drop(repeat.call, repeat.events)
+        paired |= {id(earlier), id(later)}
+    return [report for report in reports if id(report) not in paired]
+
+
+def _drop_twins_in_other_traces(reports: list[_Report]) -> None:
+    """With no span around it, the client's report is a trace of its own, and would be a run."""
+
+    def usage(report: _Report) -> Hashable:
+        call = report.call
+        return call.service, call.input_tokens or 0, call.output_tokens or 0, bool(call.error)
+
+    for pair in _twins(reports, usage):
+        if alone := [report for report in pair if report.span.parent_id is None]:
+            alone[0].events.clear()
+
+
+def _twins(
+    reports: list[_Report], group_of: Callable[[_Report], Hashable]
+) -> Iterator[tuple[_Report, _Report]]:
+    """Pairs within a group, of reports that are sorted by their ends. None is in two pairs."""
+    unpaired: dict[Hashable, deque[tuple[_Report, Sighting]]]
+    unpaired = defaultdict(lambda: deque(maxlen=_TWIN_WITHIN))
+    for report in reports:
+        candidates, sighting = unpaired[group_of(report)], sighting_of(report.call)
+        for position, (earlier, its_sighting) in enumerate(candidates):
+            if are_twins(its_sighting, sighting):
+                del candidates[position]
+                yield earlier, report
+                break
+        else:
+            candidates.append((report, sighting))
+
+
+def _drop(repeat: Event, events: list[Event]) -> None:
+    events[:] = [event for event in events if event is not repeat]
 
 
 def mark_sub_agents(read: Read) -> None:

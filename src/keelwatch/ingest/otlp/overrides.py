@@ -17,7 +17,8 @@ def is_skipped(own: Attributes) -> bool:
     return own.get("skip") in (True, "true")
 
 
-def make_an_event(own: Attributes) -> bool:
+def has_own_event(own: Attributes) -> bool:
+    """Whether the attributes make an event even on a span that is not an agent's."""
     return not own.keys().isdisjoint(("type", "status", "user_verified"))
 
 

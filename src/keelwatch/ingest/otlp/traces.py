@@ -62,7 +62,7 @@ def _events_of(span: Span, now: float, has_own: bool) -> list[Event]:
     events = read_span(span)
     if span.events:
         events += _from_span_events(span, is_read=bool(events))
-    if not events and not (own and overrides.make_an_event(own)):
+    if not events and not (own and overrides.has_own_event(own)):
         if span.parent_id or shipit.MARK in span.attributes:
             return []
         # A hand-written loop has no agent span, so its run lasts as long as its trace.

@@ -18,6 +18,7 @@ _IN_AN_ERROR = re.compile(
 _IN_A_REPLY = re.compile(
     rf"\"(?:Unknown tool name: '{_NAME}|Error: {_NAME} is not a valid tool"
     rf"|Error: Requested function \\\"{_NAME}\\\" not found"
+    rf"|Tool {_NAME} not found\. Please select a tool"
     rf"|(?:AI_NoSuchToolError: )?Model tried to call unavailable tool '{_NAME})"
 )
 

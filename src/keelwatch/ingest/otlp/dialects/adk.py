@@ -8,6 +8,7 @@ from keelwatch.runs.events import Event, RunFinished
 SCOPE = "gcp.vertex.agent"
 NOT_TOOLS = ("transfer_to_agent", "(merged tools)")
 _NEEDS_APPROVAL = "This tool call requires confirmation"
+_REJECTED = "This tool call is rejected"
 
 
 def read(span: Span) -> list[Event]:
@@ -48,6 +49,9 @@ def _tool_call(span: Span) -> list[Event]:
         args, result = parsed(attributes.get("gcp.vertex.agent.tool_call_args")), parsed(response)
     if attributes.get("gen_ai.tool.description") == "Tool not found":
         return [meanings.unknown_tool(span, tool, agent, args)]
-    if str(mapping(result).get("error")).startswith(_NEEDS_APPROVAL):
+    error = str(mapping(result).get("error"))
+    if error.startswith(_NEEDS_APPROVAL):
         return [meanings.pause(span)]
+    if error.startswith(_REJECTED):
+        return []  # A person said no, so the tool neither ran nor failed.
     return genai.tool_call(span, agent, args, result)

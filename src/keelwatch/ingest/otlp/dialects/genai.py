@@ -44,6 +44,8 @@ def read(span: Span) -> list[Event]:
         return tool_call(span, agent, *tool_content(span))
     if operation in AGENT_OPERATIONS:
         return agent_run(span)
+    if operation == "agent_step" and span.failure is not None:
+        return [meanings.finish(span, "agent")]  # The span of Vercel's streamText hides this.
     return []
 
 
@@ -52,7 +54,7 @@ def model_call(span: Span, agent: Any) -> list[Event]:
     call = meanings.model_call(span, agent, _prompt(span), _answer(span))
     cost = attributes.get("gen_ai.usage.cost")
     meanings.meter(call, model(attributes), provider(attributes), tokens(attributes), cost)
-    return meanings.around_model_call(span, call, attributes.get("gen_ai.response.id"))
+    return meanings.model_call_events(span, call, attributes.get("gen_ai.response.id"))
 
 
 def tool_call(
@@ -87,17 +89,20 @@ def tool_content(span: Span) -> tuple[Any, Any]:
     return parsed(args), parsed(result)
 
 
-def agent_run(span: Span, called: Any = None) -> list[Event]:
+def agent_run(span: Span, *, is_paused: bool = False) -> list[Event]:
     attributes = span.attributes
-    called = called or first(attributes, "gen_ai.agent.name", "gen_ai.workflow.name", "agent_name")
+    called = first(attributes, "gen_ai.agent.name", "gen_ai.workflow.name", "agent_name")
     answer = parsed(attributes.get("final_result")) or _answer(span)
+    reason = meanings.INTERRUPT if is_paused else _finish_reason(span, answer)
     events = meanings.agent(
         span,
         called or span.name.partition(" ")[2],
         _prompt(span),
         answer,
-        finish_reason=_finish_reason(span, answer),
+        finish_reason=reason,
+        last_tools=_last_tools(answer) if reason == "tool-calls" else (),
     )
+    events[0].session_id = name(attributes.get("ai.settings.context.sessionId"))  # Vercel's
     summed = tokens({k.replace(".aggregated_usage.", ".usage."): v for k, v in attributes.items()})
     named = model(attributes) or attributes.get("model_name")
     return events + meanings.totals(span, named, provider(attributes), summed)
@@ -173,9 +178,39 @@ def _only_part(messages: Any, field: str) -> Any:
 def _finish_reason(span: Span, answer: Any) -> Any:
     match answer:
         case {"calls": list(), "approvals": list()}:  # pydantic-ai's DeferredToolRequests
-            return "interrupt"
+            return meanings.INTERRUPT
+        case None if span.failure is None:  # With content off, only its history shows them.
+            if _unanswered(_last_turn(parsed(span.attributes.get("pydantic_ai.all_messages")))):
+                return meanings.INTERRUPT
     match parsed(span.attributes.get("gen_ai.response.finish_reasons")):
         case [*_, reason] | (str() as reason):
             return reason
     last = mapping(answer[-1]) if isinstance(answer, list) and answer else {}
     return span.event("gen_ai.choice").get("finish_reason") or last.get("finish_reason")
+
+
+def _last_tools(answer: Any) -> list[str]:
+    """Vercel puts all turns in one message. The last has the last call, and any unanswered one."""
+    parts = _last_turn(answer)
+    calls = [part for part in parts if part.get("type") == "tool_call"]
+    return [str(call.get("name")) for call in _unanswered(parts) + calls[-1:]]
+
+
+def _last_turn(messages: Any) -> list[Attributes]:
+    """The parts of the model's last message, and of those after it."""
+    turn: list[Attributes] = []
+    for message in map(mapping, reversed(messages) if isinstance(messages, list) else ()):
+        if isinstance(parts := message.get("parts"), list):
+            turn += map(mapping, parts)
+        if message.get("role") == "assistant":
+            break
+    return turn
+
+
+def _unanswered(parts: list[Attributes]) -> list[Attributes]:
+    answered = {str(part.get("id")) for part in parts if part.get("type") == "tool_call_response"}
+    return [
+        part
+        for part in parts
+        if part.get("type") == "tool_call" and str(part.get("id")) not in answered
+    ]

@@ -1,4 +1,4 @@
-"""LangChain's messages, whose ids make identical tool results look different."""
+"""LangChain's messages, as both OpenInference and OpenLLMetry pass them on."""
 
 from typing import Any
 
@@ -8,11 +8,19 @@ _DEEPEST = 5
 
 
 def tool_result(output: Any) -> tuple[Any, str | None]:
-    """The result without its wrappers, and the error if it is one that was handled."""
+    """The result without its wrappers, whose ids always differ, and any error that was handled."""
     message = _message(output)
     is_error = message is not None and message.get("status") == "error"
     result = _unwrapped(output, _DEEPEST)
     return result, str(result) if is_error else None
+
+
+def stopped_before_tools(state: Any) -> bool:
+    """Whether a graph's last message asks for tools. `interrupt_before` leaves no other sign."""
+    match state:
+        case {"messages": [*_, {"data": last} | {"kwargs": last} | last]}:
+            return isinstance(last, dict) and bool(last.get("tool_calls"))
+    return False
 
 
 def _message(value: Any) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""OpenInference, and its quirks for LangChain, OpenAI Agents and smolagents."""
+"""OpenInference, and its quirks for LangChain, OpenAI Agents, smolagents, LlamaIndex, Agno."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from keelwatch.ingest.otlp.spans import Attributes, Span, first, mapping, number
 from keelwatch.runs.events import MAX_TOKENS, Event, FinishScope, RunFinished
 
 _TOKENS = ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
+_AGNO_PAUSE = "I have tools to execute, but"
 
 
 def read(span: Span) -> list[Event]:
@@ -18,7 +19,8 @@ def read(span: Span) -> list[Event]:
     metadata = mapping(attributes.get("metadata"))
     agent = metadata.get("lc_agent_name") or first(attributes, "agent.name", "gen_ai.agent.name")
     if kind == "LLM":
-        return _model_call(span, agent)
+        # LlamaIndex gives this kind to every method of a model's class.
+        return [] if span.name.endswith("._prepare_chat_with_tools") else _model_call(span, agent)
     # LangChain's instrumentation calls anything an AGENT whose name has that word in it.
     if kind == "TOOL" or (kind == "AGENT" and "tool.name" in attributes):
         return _tool_call(span, agent, framework)
@@ -28,6 +30,8 @@ def read(span: Span) -> list[Event]:
         return _openai_agents(span, kind)
     if framework == "smolagents":
         return _smolagents(span, kind)
+    if framework == "llama_index" and span.name.endswith(("Agent.run", "AgentWorkflow.run")):
+        return _agent(span, span.name.removesuffix(".run"))
     if framework.endswith("langchain") and span.parent_id:
         return _inside_langchain(span, kind, metadata)
     return _agent(span, agent or span.name) if kind == "AGENT" or not span.parent_id else []
@@ -41,7 +45,7 @@ def _model_call(span: Span, agent: Any) -> list[Event]:
     )
     call = meanings.model_call(span, agent, asked, answer)
     meanings.meter(call, *_usage(attributes), attributes.get("llm.cost.total"))
-    return meanings.around_model_call(span, call)
+    return meanings.model_call_events(span, call)
 
 
 def _usage(attributes: Attributes) -> tuple[Any, Any, meanings.TokenCounts]:
@@ -66,13 +70,25 @@ def _tool_call(span: Span, agent: Any, framework: str) -> list[Event]:
         args = [*args["args"], args.get("kwargs")] if args.get("args") else args.get("kwargs")
     result, error = langchain.tool_result(parsed(attributes.get("output.value")))
     call_id = first(attributes, "tool.id", "tool_call.id")
-    return meanings.tool_call(span, tool, agent, args, result, call_id=call_id, error=error)
+    events = meanings.tool_call(span, tool, agent, args, result, call_id=call_id, error=error)
+    if framework == "openai_agents" and args is not None and result is None and not error_of(span):
+        events.append(meanings.possible_pause(span))
+    return events
 
 
 def _agent(span: Span, called: Any, scope: FinishScope | None = None) -> list[Event]:
     task, answer = (parsed(span.attributes.get(f"{side}.value")) for side in ("input", "output"))
-    events = meanings.agent(span, called, task, answer, scope=scope)
+    reason = meanings.INTERRUPT if scope is None and _is_paused(span, answer) else None
+    events = meanings.agent(span, called, task, answer, finish_reason=reason, scope=scope)
     return events + meanings.totals(span, *_usage(span.attributes))
+
+
+def _is_paused(span: Span, answer: Any) -> bool:
+    if span.scope.endswith("agno"):
+        return isinstance(answer, str) and answer.startswith(_AGNO_PAUSE)
+    # Only a graph with a thread can be resumed.
+    has_thread = "thread_id" in mapping(span.attributes.get("metadata"))
+    return has_thread and langchain.stopped_before_tools(answer)
 
 
 def _inside_langchain(span: Span, kind: str, metadata: Attributes) -> list[Event]:

@@ -27,13 +27,21 @@ def read(span: Span) -> list[Event]:
         attributes.setdefault("gen_ai.tool.name", entity)
         return genai.tool_call(span, agent, _arguments(span), *_result(span))
     if operation in genai.AGENT_OPERATIONS:
-        return genai.agent_run(span)
+        return genai.agent_run(span, is_paused=_is_paused_graph(span))
     if kind in ("workflow", "agent") and operation != "create_agent":
         task, answer = (
             parsed(attributes.get(f"traceloop.entity.{s}")) for s in ("input", "output")
         )
         return meanings.agent(span, entity or agent, task, answer)
     return []
+
+
+def _is_paused_graph(span: Span) -> bool:
+    """Only a graph with a thread can be resumed."""
+    if "traceloop.association.properties.thread_id" not in span.attributes:
+        return False
+    output = mapping(span.attributes.get("traceloop.entity.output"))
+    return langchain.stopped_before_tools(output.get("outputs"))
 
 
 def _arguments(span: Span) -> Any:

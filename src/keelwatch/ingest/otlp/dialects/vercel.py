@@ -1,7 +1,8 @@
 """The Vercel AI SDK up to version 6. From version 7 it follows the GenAI conventions."""
 
 from keelwatch.ingest.otlp import meanings
-from keelwatch.ingest.otlp.spans import Attributes, Span, first, parsed
+from keelwatch.ingest.otlp.spans import Attributes, Span, first, mapping, parsed
+from keelwatch.runs.endings import CUT_SHORT
 from keelwatch.runs.events import Event
 
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
@@ -34,12 +35,23 @@ def read(span: Span) -> list[Event]:
             span, agent, parsed(attributes.get("ai.prompt.messages")), answer
         )
         meanings.meter(call, *_usage(attributes))
-        return meanings.around_model_call(span, call, attributes.get("ai.response.id"))
+        return meanings.model_call_events(span, call, attributes.get("ai.response.id"))
     if operation in _RUNS:
-        task, reason = attributes.get("ai.prompt"), attributes.get("ai.response.finishReason")
-        events = meanings.agent(span, agent, parsed(task), answer, finish_reason=reason)
-        return events + meanings.totals(span, *_usage(attributes))
+        return _run(span, agent, answer)
     return []
+
+
+def _run(span: Span, agent: object, answer: object) -> list[Event]:
+    attributes = span.attributes
+    model, provider, tokens = _usage(attributes)
+    reason = attributes.get("ai.response.finishReason")
+    if reason == "other" and not any(tokens):
+        reason = CUT_SHORT  # streamText gives no other sign of it.
+    calls = parsed(attributes.get("ai.response.toolCalls"))
+    tools = [str(mapping(c).get("toolName")) for c in calls] if isinstance(calls, list) else []
+    task = parsed(attributes.get("ai.prompt"))
+    events = meanings.agent(span, agent, task, answer, finish_reason=reason, last_tools=tools)
+    return events + meanings.totals(span, model, provider, tokens)
 
 
 def _usage(attributes: Attributes) -> tuple[object, object, meanings.TokenCounts]:
