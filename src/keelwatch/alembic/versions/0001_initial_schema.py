@@ -261,7 +261,7 @@ def upgrade() -> None:
         )
         batch_op.create_index(
             "ix_incidents_of_windows",
-            ["project_id", "kind", "cleared_as"],
+            ["project_id", "kind", "cleared_as", "service"],
             unique=False,
             sqlite_where=sa.text("status <> 'resolved'"),
             postgresql_where=sa.text("status <> 'resolved'"),
