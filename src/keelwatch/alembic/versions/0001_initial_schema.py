@@ -584,6 +584,7 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("firings", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_firings_incident_id"), ["incident_id"], unique=False)
+        batch_op.create_index("ix_firings_newest", ["project_id", "at"], unique=False)
         batch_op.create_index("ix_firings_of_rule", ["project_id", "rule", "at"], unique=False)
         batch_op.create_index(batch_op.f("ix_firings_run_key"), ["run_key"], unique=False)
 
