@@ -105,7 +105,10 @@ class FiringRow(Table, table=True):
     """A rule became true: for a run, or with no `run_key` for a window."""
 
     __tablename__ = "firings"
-    __table_args__ = (Index("ix_firings_of_rule", "project_id", "rule", "at"),)
+    __table_args__ = (
+        Index("ix_firings_of_rule", "project_id", "rule", "at"),
+        Index("ix_firings_newest", "project_id", "at"),
+    )
 
     id: int = serial()
     project_id: int = project_key()
