@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, update
 from sqlmodel import col, select
 
 from keelwatch.incidents import holds
+from keelwatch.incidents.rows import IncidentNames
 from keelwatch.rules.actions import Action, directive_id
 from keelwatch.rules.condition import Condition
 from keelwatch.rules.orders import BY_OPERATOR
@@ -22,6 +23,7 @@ from keelwatch.store.tables.incidents import Incident
 
 # A row of the table of directives, not yet stored.
 Draft: TypeAlias = dict[str, Any]
+AnyIncident: TypeAlias = Incident | IncidentNames
 
 LIFETIME = 3600.0
 UNREACHABLE = "the agent only exports telemetry, so it cannot be told anything"
@@ -34,7 +36,7 @@ _PENDING = (
 
 def draft(
     stored: StoredRun,
-    incident: Incident,
+    incident: AnyIncident,
     actions: Sequence[Action],
     *,
     occurrence: int | str,
@@ -52,7 +54,7 @@ def draft(
 
 
 def draft_standing(
-    stored: StoredRun, incident: Incident, actions: Sequence[Action], now: float
+    stored: StoredRun, incident: AnyIncident, actions: Sequence[Action], now: float
 ) -> Iterator[Draft]:
     """A window incident asks the same of a run once, however long it lasts."""
     return draft(
@@ -67,7 +69,7 @@ def draft_standing(
     )
 
 
-def tool_of(incident: Incident) -> str | None:
+def tool_of(incident: AnyIncident) -> str | None:
     """The subject of a window incident is a tool, a release or nothing."""
     is_a_tool = incident.subject and not _is_about_a_release(incident.condition)
     return incident.subject if is_a_tool else None
@@ -101,7 +103,7 @@ def _row(
     }
 
 
-def issue(tx: Transaction, drafted: Sequence[tuple[Incident, list[Draft]]]) -> None:
+def issue(tx: Transaction, drafted: Sequence[tuple[AnyIncident, list[Draft]]]) -> None:
     """For incidents of one project. Actions that are suspended are recorded too, as declined."""
     rows = [row for _, drafts in drafted for row in drafts]
     if not rows:

@@ -18,11 +18,10 @@ from keelwatch.incidents.forms import Assignment, IncidentQuery, NewIncident, No
 from keelwatch.incidents.lifecycle import (
     Cause,
     Lifecycle,
-    add_runs,
     open_without_rule,
     raise_severity,
 )
-from keelwatch.incidents.rows import find_incident
+from keelwatch.incidents.rows import add_runs, find_incident
 from keelwatch.incidents.timeline import record
 from keelwatch.incidents.views import DeliveryView, IncidentDetail, IncidentView, TimelineView
 from keelwatch.incidents.window_watch import start_afresh
@@ -114,7 +113,7 @@ class Incidents:
                 lasting=True,
             )
             record(tx, incident, "opened", f"Opened: {wanted.title}", caller.name)
-            add_runs(tx, incident, {stored.key for stored in runs.values()})
+            add_runs(tx, {incident.id: [stored.key for stored in runs.values()]})
             self._lifecycle.announce(tx, incident)
             _audit(tx, incident, caller.name, "open", severity=wanted.severity)
         return self.get(caller.project_id, incident.id)

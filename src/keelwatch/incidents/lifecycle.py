@@ -19,7 +19,6 @@ from keelwatch.incidents.views import IncidentKind, Resolution
 from keelwatch.rules.actions import ESCALATE
 from keelwatch.rules.firing import Firing
 from keelwatch.rules.sections import SeverityName, is_at_least
-from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
 from keelwatch.store.tables.incidents import INCIDENT_IS_UNRESOLVED, Incident
 
@@ -31,10 +30,6 @@ _RESOLUTIONS: dict[Resolution, str] = {
     "rule_removed": "Resolved: the rule was removed or put in shadow",
 }
 _REPEAT_AFTER = 300.0
-_JOIN = (
-    "INSERT INTO incident_runs (incident_id, run_key, joined_at) VALUES {rows} "
-    "ON CONFLICT DO NOTHING RETURNING run_key"
-)
 
 
 class Cause(NamedTuple):
@@ -143,15 +138,6 @@ def open_without_rule(
     """
     description = Description(kind, severity, title, detail, actions, lasting=lasting)
     return open_or_renew(tx, project_id, {cause: description})[cause]
-
-
-def add_runs(tx: Transaction, incident: Incident, run_keys: set[int]) -> set[int]:
-    """Count runs as affected, and return those that were not already."""
-    rows = [(incident.id, key, tx.now) for key in sorted(run_keys)]
-    joined = {key for (key,) in bulk.execute(tx, _JOIN, rows)}
-    if joined:
-        incident.run_count += len(joined)
-    return joined
 
 
 def raise_severity(

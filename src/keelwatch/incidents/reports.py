@@ -12,11 +12,10 @@ from keelwatch.incidents.lifecycle import (
     Cause,
     Description,
     Lifecycle,
-    add_runs,
     open_or_renew,
     raise_severity,
 )
-from keelwatch.incidents.rows import load_incidents
+from keelwatch.incidents.rows import add_runs, load_incidents
 from keelwatch.rules.actions import ESCALATE, Action, directive_id
 from keelwatch.rules.orders import PAUSE
 from keelwatch.runs.events import ActionResult, RuleFired, seconds
@@ -96,10 +95,8 @@ def _respond(
     reported: Sequence[tuple[Incident, list[_Report]]],
     new: Sequence[Incident],
 ) -> None:
-    drafted = []
-    for incident, reports in reported:
-        add_runs(tx, incident, {stored.key for stored, _ in reports})
-        drafted.append((incident, list(_drafts(incident, reports, tx.now))))
+    add_runs(tx, {incident.id: [run.key for run, _ in some] for incident, some in reported})
+    drafted = [(incident, list(_drafts(incident, some, tx.now))) for incident, some in reported]
     directives.issue(tx, drafted)
     for incident in new:
         if not incident.held:
@@ -171,11 +168,11 @@ def adopt(
     by_service = defaultdict(list)
     for stored, result in results:
         by_service[stored.run.service_name].append((stored, result))
-    drafted = []
-    for incident in incidents:
-        drafts = list(_derived_from(incident, by_service[incident.service], tx.now))
-        add_runs(tx, incident, {row["run_key"] for row in drafts})
-        drafted.append((incident, drafts))
+    drafted = [
+        (incident, list(_derived_from(incident, by_service[incident.service], tx.now)))
+        for incident in incidents
+    ]
+    add_runs(tx, {incident.id: [row["run_key"] for row in rows] for incident, rows in drafted})
     directives.issue(tx, drafted)
 
     pauses = select(Hold).where(

@@ -9,12 +9,11 @@ from keelwatch.incidents.lifecycle import (
     Cause,
     Description,
     Lifecycle,
-    add_runs,
     cause_of,
     open_or_renew,
 )
 from keelwatch.incidents.reports import adopt, take_reports
-from keelwatch.incidents.rows import load_incidents
+from keelwatch.incidents.rows import IncidentNames, add_runs
 from keelwatch.incidents.unhandled import review_held
 from keelwatch.metrics.figures import COMPLETED
 from keelwatch.rules.actions import KILL
@@ -31,9 +30,13 @@ from keelwatch.store.tables.directives import Directive
 from keelwatch.store.tables.incidents import Incident
 from keelwatch.store.tables.runs import FiringRow
 
-_STANDING = (
-    "SELECT id, rule, service, environment, subject FROM incidents WHERE status <> 'resolved' "
-    "AND kind = 'window' AND cleared_as IS NULL AND project_id IN ({list})"
+_FIRING_WINDOWS = (
+    "FROM incidents WHERE status <> 'resolved' AND kind = 'window' AND cleared_as IS NULL"
+)
+_ANY_WINDOW = f"SELECT 1 {_FIRING_WINDOWS} AND project_id IN ({{list}}) LIMIT 1"
+_WINDOWS_OF_SERVICES = (
+    f"SELECT {', '.join(IncidentNames._fields)} {_FIRING_WINDOWS} "
+    "AND project_id = ? AND service IN ({list})"
 )
 
 
@@ -55,12 +58,13 @@ class Responder:
         wanted = {cause: Description.of(firings[0][1]) for cause, firings in by_cause.items()}
         opened = open_or_renew(tx, project_id, wanted)
 
-        drafted = []
+        drafted, run_keys = [], {}
         for cause, firings in by_cause.items():
             incident = opened[cause].incident
-            add_runs(tx, incident, {stored.key for stored, _ in firings})
+            run_keys[incident.id] = [stored.key for stored, _ in firings]
             rows += [firing_row(project_id, f, incident, stored.key) for stored, f in firings]
             drafted.append((incident, list(_drafts(incident, firings, tx.now))))
+        add_runs(tx, run_keys)
         directives.issue(tx, drafted)
         bulk.insert_new(tx, FiringRow, rows)
 
@@ -115,19 +119,19 @@ class Responder:
 
     def to_activity(self, runs: Collection[StoredRun], rulebook: Rulebook) -> None:
         """While a window incident lasts, each run that it touches joins it and gets its actions."""
-        standing = bulk.execute(self._tx, _STANDING, [(self._project_id,)])
-        if not standing:
+        tx, project = self._tx, (self._project_id,)
+        if not bulk.execute(tx, _ANY_WINDOW, [project]):
             return
         by_service = defaultdict(list)
         for stored in runs:
             by_service[stored.run.service_name].append(stored)
-        touched = {}
-        for incident_id, name, service, environment, subject in standing:
-            rule = service in by_service and rulebook.window_rules.get(name)
-            if rule and (affected := affected_by(rule, environment, subject, by_service[service])):
-                touched[incident_id] = rule, affected
-        incidents = load_incidents(self._tx, touched)
-        join_windows(self._tx, [(incidents[key], *touched[key]) for key in touched])
+        rows = bulk.execute(tx, _WINDOWS_OF_SERVICES, [(name,) for name in by_service], project)
+        joining = [
+            (incident, rule, by_service[incident.service])
+            for incident in map(IncidentNames._make, rows)
+            if (rule := rulebook.window_rules.get(incident.rule))
+        ]
+        join_windows(tx, joining)
 
 
 def _drafts(
@@ -150,13 +154,32 @@ def _is_a_lost_kill(row: directives.Draft) -> bool:
     return (row["action"], row["status"]) == (KILL, "undeliverable")
 
 
-def affected_by(
-    rule: Rule, environment: str, subject: str, runs: Iterable[StoredRun]
+def join_windows(
+    tx: Transaction, joining: Sequence[tuple[directives.AnyIncident, Rule, list[StoredRun]]]
+) -> None:
+    """Each window incident takes in those of the runs that it affects, and acts on live ones."""
+    affected = {incident.id: _affected(incident, rule, runs) for incident, rule, runs in joining}
+    joined = add_runs(tx, affected)
+    drafted = []
+    for incident, rule, _ in joining:
+        new = (affected[incident.id][key] for key in joined.get(incident.id, ()))
+        drafts = [
+            row
+            for stored in new
+            if stored.run.ended_at is None
+            for row in directives.draft_standing(stored, incident, rule.agent_actions, tx.now)
+        ]
+        drafted.append((incident, drafts))
+    directives.issue(tx, drafted)
+
+
+def _affected(
+    incident: directives.AnyIncident, rule: Rule, runs: list[StoredRun]
 ) -> dict[int, StoredRun]:
-    """By key, those of a service's runs that belong to its incident of this window rule."""
-    tool, acts = subject, bool(rule.agent_actions)
+    tool, acts = incident.subject, bool(rule.agent_actions)
     if rule.condition.is_about_a_release:
-        tool, runs = "", [stored for stored in runs if is_of_release(stored.run, subject)]
+        tool, runs = "", [stored for stored in runs if is_of_release(stored.run, incident.subject)]
+    environment = incident.environment
     return {
         stored.key: stored
         for stored in runs
@@ -165,22 +188,6 @@ def affected_by(
         and stored.run.environment_name == environment
         and rule.match.covers_slice(stored.run)
     }
-
-
-def join_windows(
-    tx: Transaction, joining: Iterable[tuple[Incident, Rule, dict[int, StoredRun]]]
-) -> None:
-    """Add runs to window incidents. Those that are new to one, and live, get its actions."""
-    drafted = []
-    for incident, rule, runs in joining:
-        drafts = [
-            row
-            for key in add_runs(tx, incident, set(runs))
-            if runs[key].run.ended_at is None
-            for row in directives.draft_standing(runs[key], incident, rule.agent_actions, tx.now)
-        ]
-        drafted.append((incident, drafts))
-    directives.issue(tx, drafted)
 
 
 def _is_affected(run: Run, tool: str, *, acts: bool) -> bool:

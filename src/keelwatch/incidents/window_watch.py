@@ -17,7 +17,7 @@ from keelwatch.incidents.lifecycle import (
     find_unresolved,
     open_or_renew,
 )
-from keelwatch.incidents.responder import affected_by, firing_row, join_windows
+from keelwatch.incidents.responder import firing_row, join_windows
 from keelwatch.incidents.rows import in_batches
 from keelwatch.incidents.timeline import record
 from keelwatch.metrics.stored_windows import LastRunsCache, StoredWindows
@@ -95,7 +95,7 @@ class WindowWatch:
         join_windows(
             tx,
             [
-                (opened[cause].incident, f.rule, _affected(f, latest[cause.service], tx.now))
+                (opened[cause].incident, f.rule, _in_window(f, latest[cause.service], tx.now))
                 for cause, f in active.items()
             ],
         )
@@ -172,13 +172,9 @@ def _latest_runs(tx: Transaction, project_id: int, service: str) -> list[StoredR
     return sorted(runs.values(), key=lambda s: (s.run.started_at, s.key), reverse=True)
 
 
-def _affected(firing: Firing, latest: list[StoredRun], now: float) -> dict[int, StoredRun]:
-    """Those of a service's latest runs that were in the window and belong to the incident."""
+def _in_window(firing: Firing, latest: list[StoredRun], now: float) -> list[StoredRun]:
     window = firing.rule.window
     runs = [stored for stored in latest if stored.run.environment_name == firing.environment]
     if window.runs:
-        runs = runs[: window.runs]
-    else:
-        since = now - window.seconds
-        runs = [s for s in runs if max(s.run.seen_at, s.run.ended_at or 0.0) >= since]
-    return affected_by(firing.rule, firing.environment, firing.subject, runs)
+        return runs[: window.runs]
+    return [s for s in runs if max(s.run.seen_at, s.run.ended_at or 0.0) >= now - window.seconds]

@@ -38,7 +38,7 @@ class Incident(Table, table=True):
         # Every commit of events asks for these, however many other incidents are open.
         partial_index(
             "ix_incidents_of_windows",
-            *("project_id", "kind", "cleared_as"),
+            *("project_id", "kind", "cleared_as", "service"),
             where=text("status <> 'resolved'"),
         ),
         NEVER_REUSE_KEYS,
