@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.support.fleet import Fleet
 from benchmarks.support.load import fresh_server, post_all, rate
 from benchmarks.support.report import Report
+from keelwatch.cli.hosting import _tune_interpreter
 from keelwatch.rules.rulebook import builtin_rules, builtin_text
 from tests.support.harness import Harness
 
@@ -88,6 +89,8 @@ def _backtests(report):
 def _tick(report):
     with TemporaryDirectory() as folder, Harness(Path(folder)) as server:
         fleet, ticks = Fleet(seed=8, services=200, tools=20), []
+        # As `keelwatch serve` does. Otherwise each full collection walks every imported module.
+        _tune_interpreter()
         # Six minutes of 3,000 events a second fill every tool's window, and every service's.
         for _ in range(180):
             server.now += 2

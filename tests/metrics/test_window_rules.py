@@ -204,7 +204,10 @@ def test_the_latest_runs_kept_between_checks_are_those_of_the_store(start):
     def latest(cache):
         with watch.server.database.read() as tx:
             source = StoredWindows(tx, 1, Downtime(), cache)
-            return source.last_runs("", Group("refund", "default"), 12)
+            group = Group("refund", "default")
+            runs = source.last_runs("", group, 12)
+            totals = [source.last_runs_total("", group, limit) for limit in (12, 5)]
+        return runs, [{name: n for name, n in cell.counts.items() if n} for cell in totals]
 
     for number in range(40):
         watch.now += 3
@@ -219,4 +222,4 @@ def test_the_latest_runs_kept_between_checks_are_those_of_the_store(start):
             ]
         )
         watch.send(news)
-        assert latest(kept) == latest(LastRunsCache()) != []
+        assert latest(kept) == latest(LastRunsCache())

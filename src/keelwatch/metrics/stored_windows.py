@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import TypeAlias
 
 from sqlalchemy import bindparam, select
@@ -122,33 +123,35 @@ class StoredWindows:
     def _last_runs(self, slice_name: str, group: Group, limit: int) -> _LastRuns:
         last = self._cache.get((slice_name, group))
         rollup = self._remembered("runs", slice_name)[group][""]
-        runs = None
         if last and last.limit >= limit:
-            if last.rollup == rollup:
+            if last.rollup == rollup or self._catch_up(slice_name, group, last, rollup):
                 return last
-            limit, runs = last.limit, self._caught_up(slice_name, group, last, rollup)
-        if runs is None:
-            runs = self._query_last_runs(slice_name, group, limit, since=0.0)
+            limit = last.limit
+        runs = self._query_last_runs(slice_name, group, limit, since=0.0)
         last = self._cache[slice_name, group] = _LastRuns(limit, runs, rollup)
         return last
 
-    def _caught_up(
-        self, slice_name: str, group: Group, last: _LastRuns, rollup: Cell
-    ) -> list[Contribution] | None:
-        """Read only the newest runs again. None if they do not explain how the rollups changed.
+    def _catch_up(self, slice_name: str, group: Group, last: _LastRuns, rollup: Cell) -> bool:
+        """Read only the newest runs again. False if they do not explain how the rollups changed.
 
         Then an older run has changed too, through late feedback for example.
         """
         since = last.runs[0].at - _OVERLAP if last.runs else 0.0
-        stale = [run for run in last.runs if run.at >= since]
+        stale = list(takewhile(lambda run: run.at >= since, last.runs))
         fresh = self._query_last_runs(slice_name, group, last.limit, since)
-        unexplained = total([rollup, *(run.cell for run in stale)])
-        unexplained.add(total([last.rollup, *(run.cell for run in fresh)]), -1)
-        if len(fresh) < len(stale) or any(
-            unexplained[name] for name in unexplained.counts.keys() - _NOT_COMPARED
-        ):
-            return None
-        return (fresh + last.runs[len(stale) :])[: last.limit]
+        change = total(run.cell for run in fresh)
+        change.add(total(run.cell for run in stale), -1)
+        names = (rollup.counts.keys() | change.counts.keys()) - _NOT_COMPARED
+        if len(fresh) < len(stale) or any(last.rollup[n] + change[n] != rollup[n] for n in names):
+            return False
+        runs = fresh + last.runs[len(stale) :]
+        for limit, cell in last.totals.items():
+            # `change` is that of all the runs, so those beyond the limit have to be taken out.
+            cell.add(change)
+            cell.add(total(run.cell for run in last.runs[limit:]))
+            cell.add(total(run.cell for run in runs[limit:]), -1)
+        last.runs, last.rollup = runs[: last.limit], rollup
+        return True
 
     def _query_last_runs(
         self, slice_name: str, group: Group, limit: int, since: float
