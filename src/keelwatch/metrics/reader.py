@@ -21,8 +21,12 @@ from keelwatch.store.tables.rollups import Rollup, RollupDelta
 SUMMED_OVER_SERVICES = ("events", "runs", "tools", "model")
 ALL_SERVICES = "*"
 
-# By slice and place: the time, name and cell of each entry.
-_Unmerged = dict[tuple[str, Place], list[tuple[int, str, Cell]]]
+_Entries = list[tuple[int, str, Cell]]  # time, name, cell
+_Delta = dict[Series, dict[tuple[str, Place], _Entries]]  # by series, then by slice and place
+# By project, the deltas that its last reader saw, so that each is decoded once. A delta's key is
+# its whole content, which cannot go stale.
+_decoded: dict[int, dict[tuple[Any, ...], _Delta]] = {}
+
 _DELTAS = select(col(RollupDelta.created_at), col(RollupDelta.entries)).where(
     col(RollupDelta.project_id) == bindparam("project_id")
 )
@@ -79,19 +83,22 @@ class RollupReader:
             series, scope, buckets.cover(start, end, widest)
         ):
             yield Reading(bucket, service, environment, release, name, decode_cell(cell))
-        for (slice_name, place), cells in self._unmerged[series].items():
-            if scope.covers(slice_name, place):
-                where = (place.service, place.environment, place.release)
-                yield from (
-                    Reading(at, *where, name, c) for at, name, c in cells if start <= at < end
-                )
+        for place, entries in self._unmerged(series, scope):
+            for bucket, name, cell in entries:
+                if start <= bucket < end:
+                    yield Reading(
+                        bucket, place.service, place.environment, place.release, name, cell
+                    )
 
     def last_events(self) -> Iterator[Sequence[Any]]:
         """Rows of a service, an environment, and a time on the last day that it had events."""
         yield from bulk.fetch(self._tx, _LAST_DAYS, project_id=self._project_id)
-        for (slice_name, place), cells in self._unmerged["events"].items():
-            if Scope().covers(slice_name, place) and sum(cell["events"] for *_, cell in cells) > 0:
-                yield place.service, place.environment, max(at for at, *_ in cells)
+        by_place: dict[Place, _Entries] = defaultdict(list)
+        for place, entries in self._unmerged("events", Scope()):
+            by_place[place] += entries
+        for place, entries in by_place.items():
+            if sum(cell["events"] for *_, cell in entries) > 0:
+                yield place.service, place.environment, max(at for at, *_ in entries)
 
     def _stored(self, series: Series, scope: Scope, spans: list[buckets.Span]) -> list[list[Any]]:
         if not spans:
@@ -108,13 +115,26 @@ class RollupReader:
             self._tx, query, project_id=self._project_id, series=series, **where, **edges
         )
 
+    def _unmerged(self, series: Series, scope: Scope) -> Iterator[tuple[Place, _Entries]]:
+        for delta in self._deltas:
+            for (slice_name, place), entries in delta.get(series, {}).items():
+                if scope.covers(slice_name, place):
+                    yield place, entries
+
     @cached_property
-    def _unmerged(self) -> dict[Series, _Unmerged]:
-        unmerged: dict[Series, _Unmerged] = defaultdict(lambda: defaultdict(list))
-        for delta in bulk.fetch(self._tx, _DELTAS, project_id=self._project_id):
-            for series, bucket, slice_name, place, name, cell in read_delta(*delta):
-                unmerged[series][slice_name, place].append((bucket, name, cell))
-        return unmerged
+    def _deltas(self) -> list[_Delta]:
+        known = _decoded.get(self._project_id, {})
+        rows = map(tuple, bulk.fetch(self._tx, _DELTAS, project_id=self._project_id))
+        deltas = [(row, known.get(row) or _decode(*row)) for row in rows]
+        _decoded[self._project_id] = dict(deltas)
+        return [delta for _, delta in deltas]
+
+
+def _decode(created_at: float, entries: bytes) -> _Delta:
+    delta: _Delta = defaultdict(lambda: defaultdict(list))
+    for series, bucket, slice_name, place, name, cell in read_delta(created_at, entries):
+        delta[series][slice_name, place].append((bucket, name, cell))
+    return delta
 
 
 @cache
