@@ -173,3 +173,14 @@ def test_an_old_release_keeps_its_default_baseline(traffic, monkeypatch):
     for number in range(8):
         traffic.send(60, {f"v{number}": 1})
     assert [traffic.compare(name)["baseline"] for name in ("v0", "v1", "v2")] == [None, "v0", "v1"]
+
+
+@pytest.mark.storage
+def test_production_is_meant_however_many_releases_staging_has_had_since(watch):
+    watch.send([finished("first", release="v0", environment="production")])
+    for number in range(1, 102):
+        watch.now += 1
+        watch.post(
+            "/v1/releases", {"service": "refund", "release": f"v{number}", "environment": "staging"}
+        )
+    assert watch.get("/v1/releases/compare", service="refund")["environment"] == "production"

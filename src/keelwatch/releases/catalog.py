@@ -1,11 +1,11 @@
 """The releases of a service: finding and announcing them, and choosing each one's baseline."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
-from sqlalchemy import func
+from sqlalchemy import case, func
 from sqlmodel import col, select
 
 from keelwatch.api.errors import NotFoundError
@@ -18,7 +18,7 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.tables.releases import Release, Rollback
 
 UNVERSIONED = "unversioned"
-_LIKELY_PRODUCTION = ("production", "prod", DEFAULT_ENVIRONMENT)
+_LIKELY_PRODUCTION = {"production": 0, "prod": 1, DEFAULT_ENVIRONMENT: 2}
 # A release is serving if it had most of this many latest runs, or all of the few after a cutover.
 _LATEST_RUNS, _RUNS_AFTER_CUTOVER = 100, 20
 # Older releases are still found by name, but are no longer judged in the background.
@@ -29,21 +29,11 @@ NEWEST_FIRST = (BEGAN_AT.desc(), col(Release.id).desc())
 _LATEST = select(Release).order_by(*NEWEST_FIRST).limit(_MOST_LOADED)
 
 
-def of_service(tx: Transaction, project_id: int, service: str, **wanted: object) -> list[Release]:
-    """The latest releases with those values in their columns, in any environment."""
-    query = _LATEST.filter_by(project_id=project_id, service=service, **wanted)
-    return list(tx.exec(query))
-
-
-def main_environment(releases: Iterable[Release]) -> str:
+def main_environment(tx: Transaction, **of: object) -> str | None:
     """The one that is meant where none is named: production, or else the latest to have runs."""
-    ranked = {name: -position for position, name in enumerate(_LIKELY_PRODUCTION)}
-    best = max(
-        releases,
-        key=lambda r: (r.first_run_at is not None, ranked.get(r.environment, -inf), r.began_at),
-        default=None,
-    )
-    return best.environment if best else DEFAULT_ENVIRONMENT
+    rank = case(_LIKELY_PRODUCTION, value=Release.environment, else_=len(_LIKELY_PRODUCTION))
+    best_first = (col(Release.first_run_at).is_(None), rank, *NEWEST_FIRST)
+    return tx.scalar(select(Release.environment).filter_by(**of).order_by(*best_first).limit(1))
 
 
 class Lineage:
@@ -78,9 +68,13 @@ class Lineage:
         name: str | None = None,
     ) -> "Lineage":
         """With no environment given, the main one of those that have a release of that name."""
-        if not environment:
-            named = of_service(tx, project_id, service, name=name) if name else []
-            environment = main_environment(named or of_service(tx, project_id, service))
+        of = {"project_id": project_id, "service": service}
+        environment = (
+            environment
+            or main_environment(tx, **of, name=name)
+            or main_environment(tx, **of)
+            or DEFAULT_ENVIRONMENT
+        )
         return cls(tx, project_id, service, environment)
 
     def get(self, name: str | None) -> Release | None:

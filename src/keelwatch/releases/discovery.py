@@ -11,7 +11,7 @@ from keelwatch.metrics.buckets import END_OF_TIME
 from keelwatch.metrics.cells import Cell, Series
 from keelwatch.metrics.reader import RollupReader, Scope
 from keelwatch.releases import samples
-from keelwatch.releases.catalog import UNVERSIONED, Lineage, note_first_run, of_service
+from keelwatch.releases.catalog import UNVERSIONED, Lineage, note_first_run
 from keelwatch.store import bulk
 from keelwatch.store.database import Database
 from keelwatch.store.tables.releases import Release
@@ -114,6 +114,9 @@ def _register(lineage: Lineage, version: str) -> None:
         release.first_run_at = None
     note_first_run(lineage.tx, release)
     # What a release consists of is the same wherever it runs.
-    for twin in of_service(lineage.tx, lineage.project_id, lineage.service, name=name):
+    twins = select(Release).filter_by(project_id=lineage.project_id, service=lineage.service)
+    for twin in lineage.tx.exec(
+        twins.filter_by(name=name).order_by(col(Release.announced_at))
+    ).all():
         if twin.announced_at and not release.announced_at:
             release.components, release.pinned_baseline = twin.components, twin.pinned_baseline
