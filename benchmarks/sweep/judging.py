@@ -154,8 +154,11 @@ def _releases(laps, server, github):
 
     load = f"{count:,} releases"
     with laps.time("Discover past releases", "API", load):
-        while not _knows_every_release(server, count + 2):
-            pass
+        # Each request about the service discovers a few more. Counting them all is the dear part,
+        # so it is done equally often at both sizes.
+        while len(server.every("/v1/releases", limit=1000)) < count + 2:
+            for _ in range(laps.size):
+                server.get("/v1/releases", service="refund", limit=1)
     with laps.time("List releases", "API", load, limit_ms=INSTANT_MS):
         page = server.get("/v1/releases", service="refund")
     assert [release["name"] for release in page["items"][:2]] == ["canary", "stable"]
@@ -174,8 +177,3 @@ def _releases(laps, server, github):
         rolled_back = command(server, "releases", "rollback", "canary", "-s", "refund", "--yes")
     assert rolled_back.returncode == 0, rolled_back
     assert [sent["client_payload"]["target"] for sent in github.dispatches] == ["stable"]
-
-
-def _knows_every_release(server, count):
-    """Each request about the service discovers a few more."""
-    return len(server.every("/v1/releases", service="refund", limit=1000)) == count
