@@ -129,7 +129,7 @@ class Server:
     def _api(self) -> FastAPI:
         api = create_api(self._lifespan, ingest_routes.SCHEMAS)
         ingest_routes.add_to(api, self.intake)
-        api.include_router(otlp_routes.router(self.intake))
+        otlp_routes.add_to(api, self.intake)
         api.include_router(self.coverage.router())
         api.include_router(history_routes.router(self.history, self.config.of))
         api.include_router(control_routes.router(self.control))

@@ -37,6 +37,7 @@ class Ledger:
         self, tx: Transaction, project_id: int, engine: Engine, lifecycle: Lifecycle
     ) -> None:
         self._tx = tx
+        self._now = tx.now
         self._project_id = project_id
         self._engine = engine
         self._has_slices = bool(engine.rulebook.slices)
@@ -57,18 +58,20 @@ class Ledger:
         before, next_check, session_id = _outline(run), run.next_check, run.session_id
         totals, delegations = totals_as_calls(run) if run.totals else (), run.delegations
         for event in events:
-            for firing in judge.observe(run, event):
-                self._fired.append((stored, firing))
+            if firings := judge.observe(run, event):
+                self._fired += [(stored, firing) for firing in firings]
             if type(event) is ActionResult or type(event) is RuleFired:
                 self._results.append((stored, event))
-        run.heard_at = self._tx.now
+        run.heard_at = self._now
         if run.waited_is_unsure and run.finish:
             earlier = event_rows.without_content(self._tx, stored.key, stored.run_id)
             run.waited, run.waited_is_unsure = time_waited([*earlier, *events]), False
         if run.session_id and (session_id is None or run.is_suspended):
             self.sessions.add(run.session_id)
 
-        place = self._recount(stored, before, totals, delegations)
+        is_as_before = before == _outline(run) and delegations is run.delegations
+        place = self._place_kept(stored) if is_as_before and not (totals or run.totals) else None
+        place = place or self._recount(stored, totals, delegations)
         self._events[place] += _as_counted(events, run.delegations) if run.delegations else events
 
         # Otherwise the deadline has only moved later, and the sweep will find that out.
@@ -76,14 +79,17 @@ class Ledger:
             due_at = judge.due_at(run)
             if stored.columns_changed or (due_at or inf) < (stored.check_at or inf):
                 stored.check_at, stored.columns_changed = due_at, True
+        stored.seal()
+        self._changed.append(stored)
 
     def wake(self, stored: StoredRun, resumed_at: float) -> None:
         """Apply whatever has come due for a run without an event."""
         run, judge = stored.run, self._engine.judge
-        before = _outline(run)
-        self._fired += [(stored, firing) for firing in judge.wake(run, self._tx.now, resumed_at)]
-        self._recount(stored, before, totals_as_calls(run), run.delegations)
-        stored.check_at, stored.columns_changed = judge.due_at(run, resumed_at), True
+        self._fired += [(stored, firing) for firing in judge.wake(run, self._now, resumed_at)]
+        self._recount(stored, totals_as_calls(run), run.delegations)
+        stored.check_at = judge.due_at(run, resumed_at)
+        stored.seal()
+        self._changed.append(stored)
 
     def close(self) -> None:
         """Save the runs, which gives new ones their keys, and all that follows from them."""
@@ -96,25 +102,24 @@ class Ledger:
         self._responder.to_activity(self._changed, self._engine.rulebook)
         self._responder.to_results(self._results)
 
-    def _recount(
-        self, stored: StoredRun, before: object, totals: Sequence[ModelCall], delegations: bytes
-    ) -> Place:
+    def _place_kept(self, stored: StoredRun) -> Place | None:
+        """Where a run of unchanged outline is counted. None if it has to be counted again."""
+        run, counter = stored.run, self._engine.counter
+        if run.finish:
+            return None
+        if self._has_slices:  # A label, or a change of rules, may have moved it.
+            place = counter.place(run, stored.origin)
+            return place if place == decode_contribution(stored.counted).place else None
+        names = (stored.origin, run.service or run.agent, run.environment, run.release)
+        known = self._places.get(names)
+        return known or self._places.setdefault(names, counter.place(run, stored.origin))
+
+    def _recount(self, stored: StoredRun, totals: Sequence[ModelCall], delegations: bytes) -> Place:
         """Correct what the run adds to the rollups, and return where its events count.
 
-        `before`, `totals` and `delegations` are as they were when it was last counted.
+        `totals` and `delegations` are as they were when it was last counted.
         """
-        self._changed.append(stored)
         run, counter, tally = stored.run, self._engine.counter, self._tally
-        has_news = totals or run.totals or delegations is not run.delegations
-        if before == _outline(run) and run.finish is None and not has_news:
-            if not self._has_slices:
-                names = (stored.origin, run.service or run.agent, run.environment, run.release)
-                known = self._places.get(names)
-                return known or self._places.setdefault(names, counter.place(run, stored.origin))
-            place = counter.place(run, stored.origin)
-            if place == decode_contribution(stored.counted).place:
-                return place
-
         current = counter.contribution(run, stored.origin)
         if stored.counted:
             former = decode_contribution(stored.counted)
@@ -134,8 +139,17 @@ class Ledger:
 def _outline(run: Run) -> object:
     """While this stays the same, so do a live run's columns and what it adds to the rollups."""
     return (
-        (run.started_at, run.finish, run.given_up_at, run.waiting, run.sends_heartbeats),
-        (run.agent, run.service, run.release, run.environment, run.session_id, run.parent_run_id),
+        run.started_at,
+        run.finish,
+        run.given_up_at,
+        run.waiting,
+        run.sends_heartbeats,
+        run.agent,
+        run.service,
+        run.release,
+        run.environment,
+        run.session_id,
+        run.parent_run_id,
     )
 
 

@@ -34,10 +34,14 @@ def protect(entries: Sequence[Packed], privacy: Privacy) -> None:
     if privacy == Privacy("raw"):
         return
     masks = masker(privacy.patterns, privacy.store != "raw")
-    everything = b"\n".join([part for e in entries for part in (e.body, e.content) if part])
-    if masks.might_change(everything):
+    contents = [entry.content for entry in entries if entry.content]
+    if masks.might_change(b"\n".join(contents + [e.body for e in entries if _has_text(e.event)])):
         for entry in entries:
             _mask(entry, masks)
+
+
+def _has_text(event: Event) -> bool:
+    return bool(event.labels or (event.text_field and getattr(event, event.text_field)))
 
 
 def _withhold(entry: Packed) -> None:
@@ -53,7 +57,7 @@ def _mask(entry: Packed, masks: Masker) -> None:
     event, field = entry.event, entry.event.text_field
     if entry.content:
         entry.content = masks.mask_json(entry.content)
-    if not masks.might_change(entry.body):
+    if not (_has_text(event) and masks.might_change(entry.body)):
         return
     if field and (text := getattr(event, field)):
         setattr(event, field, masks.mask_text(text))

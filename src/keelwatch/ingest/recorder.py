@@ -14,8 +14,6 @@ from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.ingest import closings, repeats
 from keelwatch.ingest.batch import Admitted, Batch, Inlet, Preparation, Rejection, prepare
 from keelwatch.ingest.ledger import Engine, Ledger
-from keelwatch.runs.events import Event
-from keelwatch.runs.state import Run
 from keelwatch.store import bulk, event_rows, run_rows
 from keelwatch.store.database import CollisionError, Database, Transaction
 from keelwatch.store.run_cache import RunCache
@@ -23,6 +21,7 @@ from keelwatch.store.run_rows import StoredRun
 from keelwatch.store.tables.runs import RunRow
 
 _RUNS_PER_SWEEP = 500
+_EVENTS_PER_CHECKPOINT = 4000
 # Two nodes collide when both begin the same run. The next try finds it there.
 _COLLISIONS_ALLOWED = 8
 
@@ -44,6 +43,7 @@ class Recorder:
         self._engine_of = engine_of
         self._lifecycle = lifecycle
         self._cache = RunCache()
+        self._not_copied = 0
 
     def record(self, batches: Sequence[Batch]) -> list[Receipt]:
         """Apply the batches in this order. Either all of them are stored or none is."""
@@ -61,6 +61,10 @@ class Recorder:
         except BaseException:
             self._cache.clear()
             raise
+        self._not_copied += sum(batch.size for batch in batches)
+        if self._not_copied >= _EVENTS_PER_CHECKPOINT:
+            self._not_copied = 0
+            self._database.copy_log_soon()
         return receipts
 
     def sweep(self, resumed_at: float) -> bool:
@@ -89,8 +93,9 @@ class Recorder:
         fresh = repeats.left_out(tx, inlet, runs, sent)
         self._store(tx, inlet, runs, list(chain.from_iterable(fresh)))
 
-        reachable = [stored for stored in runs.values() if stored.run.takes_directives]
-        pending = directives.outstanding(tx, reachable)
+        # An exporter reads no directives, but those of a run that it has ended are closed.
+        asked = [run for run in runs.values() if inlet.takes_directives or run.check_at is None]
+        pending = directives.outstanding(tx, asked)
         return [
             Receipt(len(new), len(entries) - len(new), batch.rejected, _meant_for(entries, pending))
             for batch, entries, new in zip(batches, sent, fresh, strict=True)
@@ -102,19 +107,21 @@ class Recorder:
         run_ids = {entry.event.run_id: None for entries in sent for entry in entries}
         runs = self._cache.open(tx, inlet.project_id, run_ids)
         for run_id in run_ids.keys() - runs.keys():
-            runs[run_id] = StoredRun(run_id, 0, inlet.origin, None, b"", 0, Run())
+            runs[run_id] = StoredRun(run_id, inlet.origin)
         return runs
 
     def _store(
         self, tx: Transaction, inlet: Inlet, runs: dict[str, StoredRun], entries: list[Admitted]
     ) -> None:
-        by_run: dict[str, list[Event]] = defaultdict(list)
+        by_run: dict[str, list[Admitted]] = defaultdict(list)
         for entry in entries:
-            by_run[entry.event.run_id].append(entry.event)
+            by_run[entry.event.run_id].append(entry)
         ledger = self._ledger(tx, inlet.project_id)
-        for run_id, events in by_run.items():
-            runs[run_id].run.takes_directives |= inlet.takes_directives
-            ledger.add(runs[run_id], events)
+        for run_id, own in by_run.items():
+            stored = runs[run_id]
+            run = stored.run
+            run.takes_directives |= inlet.takes_directives
+            ledger.add(stored, repeats.counted_once(run, own))
         ledger.close()
         self._cache.keep(inlet.project_id, runs.values())
 

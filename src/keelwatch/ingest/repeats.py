@@ -2,7 +2,8 @@
 
 from keelwatch.ingest.batch import Admitted, Inlet
 from keelwatch.runs import twins
-from keelwatch.runs.events import ModelCall, ToolCall, Usage
+from keelwatch.runs.events import Event, ModelCall, ToolCall, Usage
+from keelwatch.runs.state import Run
 from keelwatch.store import event_format, event_rows
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
@@ -22,27 +23,33 @@ def left_out(
         if entry.id_hash is not None and (key := runs[entry.event.run_id].key)
     ]
     seen = event_rows.already_stored(tx, asked)
-    return [_fresh(entries, runs, seen) for entries in sent]
+    return [_fresh(entries, seen) for entries in sent]
 
 
-def _fresh(entries: list[Admitted], runs: dict[str, StoredRun], seen: set[int]) -> list[Admitted]:
+def _fresh(entries: list[Admitted], seen: set[int]) -> list[Admitted]:
     fresh = []
     for entry in entries:
-        if entry.id_hash in seen:
-            continue
-        if entry.id_hash is not None:
-            seen.add(entry.id_hash)
-        event = entry.event
-        is_reported = (type(event) is ToolCall or type(event) is ModelCall) and event.reporter
-        fresh.append(_counted_once(entry, runs[event.run_id]) if is_reported else entry)
+        if entry.id_hash not in seen:
+            fresh.append(entry)
+            if entry.id_hash is not None:
+                seen.add(entry.id_hash)
     return fresh
 
 
-def _counted_once(entry: Admitted, stored: StoredRun) -> Admitted:
-    """A second report is kept under its own id, so that it is known if it is sent again."""
-    assert isinstance(entry.event, ToolCall | ModelCall)
-    rest = twins.rest_of_second_report(stored.run, entry.event)
-    if rest is None:
-        return entry
-    content = None if isinstance(rest, Usage) else entry.content
-    return Admitted(rest, entry.id_hash, event_format.pack_body(rest), content, entry.index)
+def counted_once(run: Run, entries: list[Admitted]) -> list[Event]:
+    """The run's events, with each second report of a call recast, in its entry too.
+
+    It is kept under its own id, so that it is known if it is sent again.
+    """
+    events = []
+    for entry in entries:
+        event = entry.event
+        if (
+            (type(event) is ToolCall or type(event) is ModelCall)
+            and event.reporter
+            and (rest := twins.rest_of_second_report(run, event))
+        ):
+            entry.event, entry.body = rest, event_format.pack_body(rest)
+            entry.content = None if type(rest) is Usage else entry.content
+        events.append(entry.event)
+    return events

@@ -1,3 +1,4 @@
+from collections.abc import Awaitable, Callable
 from typing import Any, cast, get_args
 
 import msgspec
@@ -80,16 +81,16 @@ def add_to(api: FastAPI, intake: Intake) -> None:
             media_type="application/json",
         )
 
-    # The plain route answers, because FastAPI's handling would cost as much as storing an event.
-    api.add_route("/v1/events", send_events, ["POST"], include_in_schema=False)
-    describe = api.post(
-        "/v1/events",
-        tags=["Events"],
-        openapi_extra=_REQUEST,
-        responses=_REPLIES,
-        response_class=Response,
-    )
-    describe(send_events)
+    described = {"openapi_extra": _REQUEST, "responses": _REPLIES}
+    add_plain_route(api, "/v1/events", send_events, tags=["Events"], **described)
+
+
+def add_plain_route(
+    api: FastAPI, path: str, route: Callable[[Request], Awaitable[Response]], **described: Any
+) -> None:
+    """FastAPI only documents it, because its handling would cost as much as storing an event."""
+    api.add_route(path, route, ["POST"], include_in_schema=False)
+    api.post(path, response_class=Response, **described)(route)
 
 
 def origin_of(request: Request) -> Origin:

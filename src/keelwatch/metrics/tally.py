@@ -13,7 +13,6 @@ from keelwatch.runs.state import NANOS_PER_DOLLAR
 
 # The place, the number of the finest bucket, the series, and the tool, model or score.
 Key: TypeAlias = tuple[Place, int, Series, str]
-_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 def _blank() -> Cell:
@@ -29,7 +28,7 @@ class Tally:
     def count_events(self, place: Place, events: Iterable[Event], sign: int = 1) -> None:
         cells = self._cells
         for event in events:
-            bucket = int(seconds(event) // FINEST)
+            bucket = int(seconds(event) / FINEST)
             cells[place, bucket, "events", ""].counts["events"] += sign
             if type(event) is ToolCall:
                 cell = cells[place, bucket, "tool", event.tool]
@@ -73,9 +72,14 @@ def _count_call(cell: Cell, call: ToolCall | ModelCall, sign: int) -> None:
 
 def _count_usage(cell: Cell, call: ModelCall, sign: int) -> None:
     counts = cell.counts
-    for name in _TOKEN_COUNTS:
-        if tokens := getattr(call, name):
-            counts[name] += sign * tokens
+    if call.input_tokens:
+        counts["input_tokens"] += sign * call.input_tokens
+    if call.output_tokens:
+        counts["output_tokens"] += sign * call.output_tokens
+    if call.cache_read_tokens:
+        counts["cache_read_tokens"] += sign * call.cache_read_tokens
+    if call.cache_write_tokens:
+        counts["cache_write_tokens"] += sign * call.cache_write_tokens
     if call.cost_usd is not None:
         counts["priced"] += sign
         # A float, because a sum of these over years can pass 64 bits.

@@ -16,7 +16,7 @@ _REMEMBERED = 128 * _MARK_SIZE
 def note_call(run: Run, span_id: str) -> None:
     """For a tool call that succeeded."""
     mark = _mark(span_id)
-    if mark in run.agent_parents:
+    if run.agent_parents and mark in run.agent_parents:
         _match(run, mark)
     else:
         run.tool_spans = run.tool_spans[_MARK_SIZE - _REMEMBERED :] + mark

@@ -53,7 +53,7 @@ _ONLY_WORDS = bytes(
     byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in bytes(range(256)).lower()
 )
 _ONLY_TERMS = bytes.maketrans(b"{}[]():,;?!'|", b" " * 13)
-_QUOTE = ord('"')
+_QUOTE, _SPACE = b'" '
 
 
 class Verdict(enum.IntEnum):
@@ -118,7 +118,7 @@ def step_features(tool: str, args: bytes | None, result: bytes | None, error: st
     if error:
         outcome = _hash(error.encode("utf-8", "replace"), outcome)
         topic, words = tool_hash, _word_bits(_KEY_OR_ESCAPE.sub(b" ", args))
-    elif b" " in args:
+    elif _SPACE in args:
         values = _KEY_OR_ESCAPE.sub(b" ", args)
         topic = _hash(_identifiers(values), tool_hash)
         words = _word_bits(values)
@@ -158,17 +158,18 @@ def judge_step(state: LoopState, features: bytes) -> Verdict:
         return Verdict.PROGRESS
     recent = state.recent
     since_progress = recent[-_SIZE * (state.stale_steps + 1) :]  # with the step that made it
-    if features in since_progress:
+    # On bytes, `find` is several times quicker than `in`.
+    if since_progress.find(features) >= 0:
         return Verdict.REPEAT
     if features[_FAILED]:
         return _judge_failure(recent, features)
-    if features[_CALL] in recent:
+    if recent.find(features[_CALL]) >= 0:
         if features in recent:
             return Verdict.RECHECK
         last_try = next(_matching(recent, features, _CALL), None)
         if last_try and recent.count(last_try) > 1:
             return Verdict.BREAKTHROUGH
-    if features[_OUTCOME_AND_TOPIC] in since_progress and any(
+    if since_progress.find(features[_OUTCOME_AND_TOPIC]) >= 0 and any(
         _alike(old, features) for old in _matching(since_progress, features, _OUTCOME_AND_TOPIC)
     ):
         return Verdict.REWORDING

@@ -52,7 +52,7 @@ class Prices:
             return price.of(usage)
         # A tier goes by the size of one prompt, which a total of many calls does not tell.
         prompt = (usage.input_tokens or 0) if type(usage) is ModelCall else 0
-        for above, price in _tiers(usage.model, usage.provider, int(at // _PERIOD)):
+        for above, price in _tiers(usage.model, usage.provider, int(at / _PERIOD)):
             if prompt > above:
                 return price.of(usage)
         return None

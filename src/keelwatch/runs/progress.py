@@ -53,7 +53,7 @@ def record_step(progress: Progress, tool: str, digest: bytes) -> None:
     expects_score, progress.expects_score = progress.expects_score, False
 
     fingerprint, seen = digest[:_FINGERPRINT_SIZE], progress.seen
-    if fingerprint != _UNKNOWN and fingerprint in seen:
+    if fingerprint != _UNKNOWN and seen.find(fingerprint) >= 0:
         progress.streak += 1
         progress.seen = seen.replace(fingerprint, b"", 1) + fingerprint
         return

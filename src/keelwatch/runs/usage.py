@@ -24,8 +24,11 @@ def count_model_call(run: Run, call: ModelCall) -> None:
             run.unpriced_calls = run.model_calls - run.model_errors
 
     run.model_calls += 1
-    run.model_errors += bool(call.error)
-    run.model_error_streak = run.model_error_streak + 1 if call.error else 0
+    if call.error:
+        run.model_errors += 1
+        run.model_error_streak += 1
+    else:
+        run.model_error_streak = 0
     if run.totals:
         return
     run.input_tokens += call.input_tokens or 0

@@ -34,10 +34,7 @@ def execute(
     """
     found: list[Any] = []
     for statement, values in (_for_postgres if tx.is_postgres else _for_sqlite)(sql, rows):
-        result = tx.connection().exec_driver_sql(statement, (*before, *values))
-        if result.returns_rows:
-            found += result.cursor.fetchall()
-            result.close()
+        found += tx.run_sql(statement, (*before, *values))
     return found
 
 

@@ -4,6 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -43,6 +44,18 @@ class Transaction(Session):
         self.after_commit: set[Callable[[], None]] = set()
         self._needs_turn = writes and self.is_postgres
 
+    def run_sql(self, statement: str, parameters: tuple[Any, ...]) -> list[Any]:
+        """The driver's own rows. SQLAlchemy's part costs more than a small SQLite statement."""
+        if self.is_postgres:  # SQLAlchemy has to see a connection break, to replace it.
+            result = self.connection().exec_driver_sql(statement, parameters)
+            with closing(result):
+                return list(result.cursor.fetchall()) if result.returns_rows else []
+        driver: Any = self.connection().connection.driver_connection
+        try:
+            return list(driver.execute(statement, parameters))
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(statement, None, error, sqlite3.Error) from error
+
     def take_turn(self) -> None:
         """Wait until no other node's transaction has the turn. It is held until the commit."""
         if self._needs_turn:
@@ -72,6 +85,8 @@ class Database:
                 engines.postgres(location, writes=w) for w in (True, False)
             )
         self._sqlite_lock = threading.Lock()
+        self._copier = ThreadPoolExecutor(1, "checkpoint")
+        self._copying: Future[None] | None = None
 
     @contextmanager
     def write(self, *, beside_others: bool = False) -> Iterator[Transaction]:
@@ -115,6 +130,15 @@ class Database:
             f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); PRAGMA wal_checkpoint"
         )
         return True
+
+    def copy_log_soon(self) -> None:
+        """Have a thread move SQLite's log into its file, or the writer would stop to do it all."""
+        if isinstance(self.location, Path) and (self._copying is None or self._copying.done()):
+            self._copying = self._copier.submit(self._copy_log)
+
+    def _copy_log(self) -> None:
+        with closing(self._readers.raw_connection()) as connection:
+            connection.executescript("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty_log(self) -> None:
         """Deleted rows are overwritten in SQLite's file, and until this they linger in its log."""
@@ -165,5 +189,6 @@ class Database:
         return Database, (self.location,)
 
     def close(self) -> None:
+        self._copier.shutdown()
         self._readers.dispose()
         self._writer.dispose()

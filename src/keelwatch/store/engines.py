@@ -35,6 +35,9 @@ _POSTGRES_CONNECTION = {
 }
 _POOL = {"max_overflow": 0, "pool_use_lifo": True, "hide_parameters": True}
 
+# With no adapter for a type, sqlite3 searches for one at every value that it binds.
+sqlite3.register_adapter(bytes, bytes)
+
 
 class MissingDriverError(Exception):
     pass

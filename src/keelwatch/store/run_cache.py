@@ -1,4 +1,4 @@
-"""Keeps live runs decoded between transactions. The store stays the truth."""
+"""Keeps live runs between transactions. The store stays the truth."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -40,7 +40,7 @@ class RunCache:
     def keep(self, project_id: int, saved: Iterable[StoredRun]) -> None:
         cached = self._projects[project_id]
         for stored in saved:
-            if stored.key and stored.run.finish is None:
+            if stored.check_at is not None:  # Every live run has a deadline.
                 cached[stored.run_id] = stored
             else:
                 cached.pop(stored.run_id, None)

@@ -23,7 +23,7 @@ _copies = attrgetter(*_COPIED.values())
 _COLUMNS = (*_COPIED, "closed_at", "check_at", "counted")
 
 _LOAD = (
-    "SELECT run_id, key, origin, check_at, counted, version, state "
+    "SELECT run_id, origin, key, check_at, counted, version, state "
     "FROM runs JOIN run_states ON run_key = key WHERE project_id = ? AND run_id IN ({list})"
 )
 _LOCKED = " ORDER BY key FOR UPDATE"
@@ -52,14 +52,32 @@ _SAVE_STATE = (
 @dataclass(slots=True)
 class StoredRun:
     run_id: str
-    key: int  # 0 until it is first saved
     origin: Origin
-    check_at: float | None
-    counted: bytes
-    version: int
-    run: Run
+    key: int = 0  # Until it is first saved.
+    check_at: float | None = None
+    counted: bytes = b""
+    version: int = 0
+    state: bytes = _encode_state(Run())
     # Whether its row in `runs` has to be written too, with all its indexes.
     columns_changed: bool = False
+    _decoded: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._decoded is None:
+            self._decoded = decode_state(self.state)
+        return self._decoded
+
+    def seal(self) -> None:
+        """Take in the changes to `run`, for saving.
+
+        A decoded run is some fifty scattered objects. Fetching those from memory again takes
+        longer than decoding anew, so they are let go.
+        """
+        self.version += 1
+        self.state = _encode_state(self.run)
+        if not self.columns_changed:
+            self._decoded = None
 
 
 def lock(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> None:
@@ -73,14 +91,11 @@ def load(
 ) -> dict[str, StoredRun]:
     sql = _LOAD + _LOCKED if to_change and tx.is_postgres else _LOAD
     rows = bulk.execute(tx, sql, [(run_id,) for run_id in run_ids], before=(project_id,))
-    return {
-        run_id: StoredRun(run_id, key, origin, check_at, counted, version, decode_state(state))
-        for run_id, key, origin, check_at, counted, version, state in rows
-    }
+    return {row[0]: StoredRun(*row) for row in rows}
 
 
 def save(tx: Transaction, project_id: int, runs: Collection[StoredRun]) -> None:
-    """Write the runs back, and give the new ones their keys."""
+    """Write sealed runs back, and give the new ones their keys."""
     changed = [stored for stored in runs if stored.columns_changed or not stored.key]
     bulk.execute(tx, _UPDATE, [(stored.key, *_columns(stored)) for stored in changed if stored.key])
     new = {stored.run_id: stored for stored in changed if not stored.key}
@@ -88,11 +103,9 @@ def save(tx: Transaction, project_id: int, runs: Collection[StoredRun]) -> None:
     for run_id, key in bulk.execute(tx, _INSERT, rows):
         new[run_id].key = key
 
-    for stored in runs:
-        stored.version += 1
+    for stored in changed:
         stored.columns_changed = False
-    states = [(stored.key, stored.version, _encode_state(stored.run)) for stored in runs]
-    bulk.execute(tx, _SAVE_STATE, states)
+    bulk.execute(tx, _SAVE_STATE, [(stored.key, stored.version, stored.state) for stored in runs])
 
 
 def _columns(stored: StoredRun) -> tuple[object, ...]:

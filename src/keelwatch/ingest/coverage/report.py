@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlmodel import col
 
 from keelwatch.access.callers import Reader
@@ -24,6 +24,17 @@ from keelwatch.store.run_rows import decode_state
 from keelwatch.store.tables.runs import RunRow
 
 LATEST_RUNS = 50
+_LATEST = (
+    select(col(RunRow.state))
+    .where(
+        col(RunRow.project_id) == bindparam("project"),
+        col(RunRow.service) == bindparam("service"),
+        col(RunRow.origin) == "live",
+    )
+    .order_by(col(RunRow.started_at).desc())
+    .limit(LATEST_RUNS)
+)
+_LATEST_IN_ENVIRONMENT = _LATEST.where(col(RunRow.environment) == bindparam("place"))
 
 Extent = Literal["no", "partly", "yes"]
 _EXTENTS: tuple[Extent, ...] = ("no", "partly", "yes")
@@ -93,15 +104,9 @@ class Coverage:
 
 
 def _latest_runs(tx: Transaction, project_id: int, service: str, scope: Scope) -> list[Run]:
-    query = select(col(RunRow.state)).where(
-        col(RunRow.project_id) == project_id,
-        col(RunRow.service) == service,
-        col(RunRow.origin) == "live",
-    )
-    if scope.environment:
-        query = query.where(col(RunRow.environment) == scope.environment)
-    newest = query.order_by(col(RunRow.started_at).desc()).limit(LATEST_RUNS)
-    return [decode_state(state) for (state,) in bulk.fetch(tx, newest)]
+    query = _LATEST_IN_ENVIRONMENT if scope.environment else _LATEST
+    rows = bulk.fetch(tx, query, project=project_id, service=service, place=scope.environment)
+    return [decode_state(state) for (state,) in rows]
 
 
 def _supplies(runs: list[Run], rare: set[str]) -> dict[str, Supply]:

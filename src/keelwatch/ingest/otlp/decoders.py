@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable
 
+import re2
+
 from keelwatch.ingest.batch import InvalidEventError
 from keelwatch.ingest.otlp import from_json, from_protobuf, logs, traces
 from keelwatch.runs.events import Event
+
+_OWN_KEY = re2.compile(rb"keelwatch\.")
 
 
 def decode_traces(body: bytes, *, is_json: bool, now: float) -> Iterable[Event | InvalidEventError]:
     spans = from_json.spans(body) if is_json else from_protobuf.spans(body)
     # One search of the body saves a look at every key of every span.
-    return traces.translate(spans, now, has_own=b"keelwatch." in body)
+    return traces.translate(spans, now, has_own=bool(_OWN_KEY.search(body)))
 
 
 def decode_logs(body: bytes, *, is_json: bool, now: float) -> Iterable[Event | InvalidEventError]:

@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any, Literal
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import FastAPI, Request, Response
 from starlette.requests import HTTPConnection
 
 from keelwatch.access.callers import caller_of
 from keelwatch.api.errors import RequestError, UnsupportedError
 from keelwatch.ingest.batch import Inlet, Rejection
 from keelwatch.ingest.intake import Intake
-from keelwatch.ingest.routes import origin_of
+from keelwatch.ingest.routes import add_plain_route, origin_of
 from keelwatch.store.database import StoreUnavailableError
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -23,7 +23,6 @@ _BODIES = {
     JSON: {"schema": {"type": "object"}},
 }
 _DOCUMENTED: dict[str, Any] = {
-    "response_class": Response,
     "openapi_extra": {"requestBody": {"content": _BODIES}},
     "responses": {
         200: {"description": "On disk, but for what partialSuccess counts.", "content": _BODIES},
@@ -35,9 +34,7 @@ _DOCUMENTED: dict[str, Any] = {
 }
 
 
-def router(intake: Intake) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["OpenTelemetry"])
-
+def add_to(api: FastAPI, intake: Intake) -> None:
     async def receive(request: Request, signal: Literal["traces", "logs"]) -> Response:
         from keelwatch.ingest.otlp import decoders  # Protobuf is loaded on first use.
 
@@ -58,24 +55,22 @@ def router(intake: Intake) -> APIRouter:
             return _refusal(content_type, 503, f"Keelwatch cannot take this now ({error})")
         return _success(is_json, signal, receipt.rejected)
 
-    @routes.post("/traces", **_DOCUMENTED)
     async def send_traces(request: Request) -> Response:
         """An `ExportTraceServiceRequest`. Spans that are not an agent's make no runs."""
         return await receive(request, "traces")
 
-    @routes.post("/logs", **_DOCUMENTED)
     async def send_logs(request: Request) -> Response:
         """An `ExportLogsServiceRequest`. Evaluations become scores, and messages are kept."""
         return await receive(request, "logs")
 
-    @routes.post("/metrics", **_DOCUMENTED)
     async def send_metrics(request: Request) -> Response:
         """Dropped with a warning. One endpoint setting sends all three signals here."""
         caller_of(request, "report")
         is_json = _is_json(request.headers.get("content-type", ""))
         return _partial_success(is_json, "rejectedDataPoints", 0, "Keelwatch keeps no OTLP metrics")
 
-    return routes
+    for path, route in zip(_PATHS, (send_traces, send_logs, send_metrics), strict=True):
+        add_plain_route(api, path, route, tags=["OpenTelemetry"], **_DOCUMENTED)
 
 
 def restate(request: HTTPConnection, refused: Response) -> Response:
