@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from urllib.parse import urlsplit
 
 import psutil
@@ -16,32 +17,44 @@ from benchmarks.support.report import Report
 from tests.support.client import ADMIN_TOKEN
 
 BENCH = Path(__file__).parents[2] / "shared/bench"
-RUNS, LIVE = 10_000, 1000
+RUNS, LIVE, ROUNDS = 10_000, 1000, 5
 
 
 def main():
     if not BENCH.exists():
         print("Skipped: there is no shared fleet")
         return 0
+    load, venv = runpy.run_path(str(BENCH / "otlp_load.py")), os.environ.get("MLFLOW_VENV")
+    bodies = load["fleet"](RUNS, seed=1, live=LIVE)
+    own, peer = [], []
+    for _ in range(ROUNDS):
+        own.append(_own_rates(load, bodies))
+        peer += [_peer_rates(venv)] if venv else []
+
     report = Report()
-    rate, per_cpu_second = _own_rates(runpy.run_path(str(BENCH / "otlp_load.py")))
-    report.figure("OTLP, 1,000 runs live, built-in rules", rate, "spans/s")
-    report.figure("  for each second of the server's CPU", per_cpu_second, "spans")
-    if venv := os.environ.get("MLFLOW_VENV"):
-        peer_rate, peer_per_cpu_second = _peer_rates(venv)
-        report.figure("MLflow", peer_rate, "spans/s")
-        report.figure("  for each second of its CPU", peer_per_cpu_second, "spans")
-        report.figure("Keelwatch over MLflow", rate / peer_rate, "times", at_least=25)
-    else:
+    _report_rates(report, "OTLP, 1,000 runs live, built-in rules", own)
+    if not peer:
         print("Set MLFLOW_VENV to a virtual environment with MLflow to compare")
+        return 0
+    _report_rates(report, "MLflow", peer)
+    ratios = [ours / theirs for (ours, _), (theirs, _) in zip(own, peer, strict=True)]
+    report.figure("Keelwatch over MLflow, the median round", median(ratios), "times", at_least=25)
+    report.figure("  the worst round", min(ratios), "times")
+    report.figure("  the best round", max(ratios), "times")
     return report.missed
 
 
-def _own_rates(load):
-    """From a new server's first request, so starting its worker processes is included."""
-    bodies, spans = load["fleet"](RUNS, seed=1, live=LIVE), RUNS * load["SPANS_PER_RUN"]
+def _report_rates(report, name, rounds):
+    rates, per_cpu_second = zip(*rounds, strict=True)
+    report.figure(name, median(rates), "spans/s")
+    report.figure("  for each second of the server's CPU", median(per_cpu_second), "spans")
+
+
+def _own_rates(load, bodies):
+    spans = RUNS * load["SPANS_PER_RUN"]
     with fresh_server() as server:
         server.get("/readyz")
+        time.sleep(3)  # As the peer's script does.
         cpu_before, began = _cpu_seconds(server), time.perf_counter()
         headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
         load["post_all"](urlsplit(server.url).port, bodies, headers)

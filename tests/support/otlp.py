@@ -108,7 +108,7 @@ def as_protobuf(request):
         return fields | {key: b64encode(bytes.fromhex(fields[key])).decode() for key in ids}
 
     kind = LogsData if "resourceLogs" in request else TracesData
-    plain = json.loads(json.dumps(request), object_hook=with_base64_ids)
+    plain = json.loads(json.dumps(request), object_hook=with_base64_ids, parse_constant=str)
     return ParseDict(plain, kind(), ignore_unknown_fields=True).SerializeToString()
 
 

@@ -23,6 +23,10 @@ _lenient: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False
 _many = msgspec.json.Decoder(list[Event])
 _UNREADABLE = (ValueError, RecursionError)
 
+_NAMES = (
+    *("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id"),
+    *("tool", "model", "name", "rule", "directive_id"),
+)
 _CHOICES = {
     "status": "Use completed, failed, killed or cancelled (in a result: applied, declined)",
     "by": "Use constraint, verifier or unknown_tool",
@@ -44,21 +48,15 @@ def decode(body: bytes) -> Iterable[Event | InvalidEventError]:
         raise UndecodableError("the body is empty. Send an event, an array of events or JSON Lines")
     is_array = body.startswith(b"[")
     with suppress(*_UNREADABLE):
-        return _many.decode(body) if is_array else _one.decode_lines(body)
+        events = _many.decode(body) if is_array else _one.decode_lines(body)
+        return map(without_nul, events) if _holds_nul(body) else events
     return map(decode_one, _array_items(body) if is_array else _lines(body))
 
 
 def decode_one(item: bytes) -> Event | InvalidEventError:
     try:
-        try:
-            return _one.decode(item)
-        except msgspec.ValidationError as strict_error:
-            try:
-                return _lenient.decode(item)
-            except msgspec.ValidationError:
-                raise strict_error from None
-        except msgspec.DecodeError:
-            return _one.decode(as_strict_json(item))
+        event = _decode_leniently(item)
+        return without_nul(event) if _holds_nul(item) else event
     except msgspec.ValidationError as error:
         return explain(str(error))
     except RecursionError:
@@ -67,6 +65,30 @@ def decode_one(item: bytes) -> Event | InvalidEventError:
         return InvalidEventError(None, "not UTF-8")
     except ValueError as error:
         return InvalidEventError(None, f"not valid JSON: {error}")
+
+
+def _decode_leniently(item: bytes) -> Event:
+    try:
+        return _one.decode(item)
+    except msgspec.ValidationError as strict_error:
+        try:
+            return _lenient.decode(item)
+        except msgspec.ValidationError:
+            raise strict_error from None
+    except msgspec.DecodeError:
+        return _one.decode(as_strict_json(item))
+
+
+def _holds_nul(text: bytes) -> bool:
+    return 0 in text or text.find(rb"\u0000") >= 0
+
+
+def without_nul(event: Event) -> Event | InvalidEventError:
+    """Names end up in text columns, where PostgreSQL refuses NUL."""
+    for field in _NAMES:
+        if "\0" in (getattr(event, field, None) or ""):
+            return InvalidEventError(field, "cannot contain a NUL character")
+    return event
 
 
 def as_strict_json(item: bytes) -> bytes:

@@ -6,7 +6,8 @@ The standard pools pickle each body, and wake this process for every 64 KiB of i
 import asyncio
 import os
 import pickle
-from asyncio.subprocess import PIPE, Process
+import socket
+from asyncio.subprocess import Process
 from collections import deque
 from contextlib import suppress
 from operator import attrgetter
@@ -18,7 +19,8 @@ from keelwatch.store.database import StoreUnavailableError
 _MOST_WORKERS = min(4, max(2, (os.cpu_count() or 1) - 1))
 # A worker gets through this many bytes in less time than it takes to start another.
 _TOLERABLE_BACKLOG = 4 * 2**20
-_READ_AHEAD = 2**24
+# With room for a whole body or batch, a worker does not wait for the server to get the GIL.
+_BUFFER = 2**20
 
 
 class WorkerPool:
@@ -49,22 +51,28 @@ class WorkerPool:
             if len(workers) < _MOST_WORKERS and all(
                 w.backlog > _TOLERABLE_BACKLOG for w in workers
             ):
-                process = await asyncio.create_subprocess_exec(
-                    *COMMAND, stdin=PIPE, stdout=PIPE, limit=_READ_AHEAD
-                )
-                workers.append(_Worker(process))
+                workers.append(await _Worker.start())
             return min(workers, key=attrgetter("backlog"))
 
 
 class _Worker:
     """Requests are sent at once, so that the process finds its next body waiting."""
 
-    def __init__(self, process: Process) -> None:
-        assert process.stdin
-        assert process.stdout
-        self._process, self._requests, self._replies = process, process.stdin, process.stdout
+    def __init__(
+        self, process: Process, replies: asyncio.StreamReader, requests: asyncio.StreamWriter
+    ) -> None:
+        self._process, self._replies, self._requests = process, replies, requests
         self._waiting: deque[tuple[int, asyncio.Future[tuple[bytes, bytes]]]] = deque()
         self._listening = asyncio.create_task(self._listen())
+
+    @classmethod
+    async def start(cls) -> "_Worker":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            for end in (ours, theirs):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
+            process = await asyncio.create_subprocess_exec(*COMMAND, stdin=theirs, stdout=theirs)
+        return cls(process, *await asyncio.open_connection(sock=ours, limit=_BUFFER))
 
     @property
     def is_alive(self) -> bool:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from keelwatch.runs.events import MAX_DOLLARS, Metered, ModelCall
 
@@ -19,7 +19,8 @@ _PERIOD = 900
 _KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
-class Price(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Price:
     """Dollars per million tokens. Cached tokens with no price of their own cost as input does."""
 
     input: float
@@ -30,13 +31,15 @@ class Price(NamedTuple):
 
     def of(self, usage: Metered) -> float:
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        uncached = (usage.input_tokens or 0) - read - written
         per_million = (
-            max(0, (usage.input_tokens or 0) - read - written) * self.input
+            (uncached * self.input if uncached > 0 else 0.0)
             + (usage.output_tokens or 0) * self.output
             + read * (self.input if self.cache_read is None else self.cache_read)
             + written * (self.input if self.cache_write is None else self.cache_write)
         )
-        return min(per_million / 1e6 + self.per_call, MAX_DOLLARS)
+        dollars = per_million / 1e6 + self.per_call
+        return dollars if dollars < MAX_DOLLARS else MAX_DOLLARS
 
 
 @dataclass(frozen=True)

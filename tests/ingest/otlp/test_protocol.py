@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from keelwatch.ingest.batch import Inlet, Preparation
 from keelwatch.ingest.body import MAX_BYTES_OF_ONE_PROJECT
+from keelwatch.ingest.native import without_nul
 from keelwatch.ingest.otlp.decoders import decode_logs, decode_traces
 from keelwatch.ingest.worker import prepare_packed, unpack_batch
 from tests.support import otlp
@@ -210,6 +211,7 @@ def test_any_attributes_give_events_that_the_store_can_read_back(attributes, sco
 
         batch = unpack_batch(prepare_packed(decoder, otlp.as_protobuf(request), how))
         batch.unpack()
+        assert all(without_nul(entry.event) is entry.event for entry in batch.events)
         return batch.events
 
     events(decode_logs, records)

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import msgspec
 
 from keelwatch.ingest.batch import InvalidEventError
-from keelwatch.ingest.native import explain
+from keelwatch.ingest.native import explain, without_nul
 from keelwatch.ingest.otlp.spans import Attributes, mapping, parsed, under
 from keelwatch.runs.events import Event, RunFinished
 
@@ -61,7 +61,9 @@ def _changed(event: Event, fields: Attributes) -> Event:
 
 def _convert(fields: dict[str, Any]) -> Event:
     try:
-        event: Event = msgspec.convert(fields, Event, strict=False)
+        event = without_nul(msgspec.convert(fields, Event, strict=False))
     except msgspec.ValidationError as error:
-        raise InvalidEventError(None, f"keelwatch.{explain(str(error))}") from None
+        event = explain(str(error))
+    if isinstance(event, InvalidEventError):
+        raise InvalidEventError(None, f"keelwatch.{event}")
     return event

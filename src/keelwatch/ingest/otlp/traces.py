@@ -21,6 +21,8 @@ _SESSION = (
     "traceloop.association.properties.thread_id",
     "ai.telemetry.metadata.sessionId",
 )
+_lacks_session = frozenset(_SESSION).isdisjoint
+_EARLIEST_NS, _LONGEST_NS = int(EARLIEST) * 10**9, MAX_MILLISECONDS * 10**6
 
 
 def translate(
@@ -46,8 +48,7 @@ def translate(
 
 def identify(events: list[Event], resource: Resource, attributes: Attributes) -> None:
     """Say whose the events are, where they do not say so themselves."""
-    has_session = not attributes.keys().isdisjoint(_SESSION)
-    session_id = name(first(attributes, *_SESSION)) if has_session else None
+    session_id = None if _lacks_session(attributes) else name(first(attributes, *_SESSION))
     for event in events:
         event.service = event.service or resource.service
         event.release = event.release or resource.release
@@ -94,8 +95,8 @@ def _from_span_events(span: Span, *, is_read: bool) -> list[Event]:
 
 
 def _check_times(span: Span, now: float) -> None:
-    if not 0 <= span.end_ns - span.start_ns <= MAX_MILLISECONDS * 10**6:
+    if not 0 <= span.end_ns - span.start_ns <= _LONGEST_NS:
         raise InvalidEventError("endTimeUnixNano", "must follow startTimeUnixNano, within 115 days")
-    if span.start_ns < EARLIEST * 1e9 or span.end_ns > now * 1e9:
+    if span.start_ns < _EARLIEST_NS or span.end_ns * 1e-9 > now:
         checked_time(span.start_ns / 1e9, now)
         checked_time(span.end_ns / 1e9, now)

@@ -14,7 +14,7 @@ def read_span(span: Span) -> list[Event]:
         return vercel.read(span)
     if shipit.MARK in attributes:
         return shipit.read(span)
-    if not attributes.keys().isdisjoint(openllmetry.MARKS):
+    if not openllmetry.MARKS.isdisjoint(attributes):
         return openllmetry.read(span)
     if span.scope == adk.SCOPE or "gcp.vertex.agent.event_id" in attributes:
         return adk.read(span)

@@ -31,7 +31,7 @@ _CACHE_WRITE = (
     "gen_ai.usage.cache_write_input_tokens",
     "gen_ai.usage.details.cache_write_tokens",
 )
-_CACHED = (*_CACHE_READ, *_CACHE_WRITE)
+_CACHED = {*_CACHE_READ, *_CACHE_WRITE}
 
 
 def read(span: Span) -> list[Event]:
@@ -120,7 +120,7 @@ def tokens(attributes: Attributes) -> meanings.TokenCounts:
     get = attributes.get
     prompt = get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens"))
     output = get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens"))
-    if attributes.keys().isdisjoint(_CACHED):
+    if _CACHED.isdisjoint(attributes):
         return prompt, output, None, None
     return prompt, output, first(attributes, *_CACHE_READ), first(attributes, *_CACHE_WRITE)
 

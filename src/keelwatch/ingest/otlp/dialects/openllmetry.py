@@ -7,7 +7,7 @@ from keelwatch.ingest.otlp.dialects import genai, langchain
 from keelwatch.ingest.otlp.spans import Span, first, mapping, parsed
 from keelwatch.runs.events import Event
 
-MARKS = ("traceloop.span.kind", "traceloop.workflow.name", "llm.request.type")
+MARKS = {"traceloop.span.kind", "traceloop.workflow.name", "llm.request.type"}
 
 
 def read(span: Span) -> list[Event]:
