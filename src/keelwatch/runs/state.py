@@ -76,13 +76,19 @@ class Alert(Struct, array_like=True, frozen=True, gc=False):
     occurrences: int = 0
 
 
-class Run(Struct, array_like=True, gc=False):
+class Run(Struct, array_like=True, omit_defaults=True, gc=False):
+    """What most runs never set comes last, where it takes no space."""
+
     # By the agent's clock: the first event, the last, and the last that was not a heartbeat.
     started_at: float = inf
     seen_at: float = 0.0
     active_at: float = 0.0
+    worked_at: float = 0.0  # The end of the latest tool or model call.
+    turn_began_at: float = 0.0  # The start of the latest model call or agent.
     # By the server's clock: the last arrival.
     heard_at: float = 0.0
+    events: int = 0
+    takes_directives: bool = False
 
     agent: str | None = None
     service: str | None = None
@@ -90,17 +96,12 @@ class Run(Struct, array_like=True, gc=False):
     environment: str | None = None
     session_id: str | None = None
     parent_run_id: str | None = None
-    labels: dict[str, str] = {}
     told_at: dict[str, float] = {}
 
-    events: int = 0
-    steps: int = 0
-    tool_calls: int = 0
-    tool_errors: int = 0
-    denied_calls: int = 0
-    unknown_tool_calls: int = 0
     model_calls: int = 0
     model_errors: int = 0
+    model_error_streak: int = 0
+    is_metered: bool = False  # Whether a model call has carried usage.
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
@@ -109,47 +110,46 @@ class Run(Struct, array_like=True, gc=False):
     cost_nanos: int = 0
     priced_calls: int = 0
     unpriced_calls: int = 0
-    tool_error_streak: int = 0
-    model_error_streak: int = 0
 
+    steps: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    tool_error_streak: int = 0
     calls: dict[str, int] = {}
-    scores: dict[str, tuple[float, float]] = {}  # name: (when, value)
-    open_calls: dict[str, OpenCall] = {}
     last_tool: str | None = None
     last_step_at: float = 0.0
     last_step_agent: str = ""
     progress: dict[str, Progress] = {}  # by sub-agent
-    polling_since: float | None = None
+    tool_spans: bytes = b""  # See delegation.py.
+    latest_call: Sighting | None = None  # See twins.py.
+    sends_starts: bool = False
+    sends_heartbeats: bool = False
+    open_calls: dict[str, OpenCall] = {}
+    next_check: float = inf
 
+    finish: Finish | None = None
+    endings: dict[str, Finish] = {}  # What `finish` is worked out from: see endings.py.
+    verdict: tuple[float, bool] | None = None  # (when, user_verified)
+    labels: dict[str, str] = {}
+    scores: dict[str, tuple[float, float]] = {}  # name: (when, value)
+    alerts: dict[str, Alert] = {}
+    rule_fired: bool = False
+
+    denied_calls: int = 0
+    unknown_tool_calls: int = 0
+    polling_since: float | None = None
     waiting: bool = False
     waited: float = 0.0
     # Events came out of order around a wait, so `waited` has to be worked out again.
     waited_is_unsure: bool = False
-    sends_heartbeats: bool = False
-    finish: Finish | None = None
-    verdict: tuple[float, bool] | None = None  # (when, user_verified)
+    suspended_at: float = 0.0
     given_up_at: float | None = None
     was_revived: bool = False
 
-    alerts: dict[str, Alert] = {}
-    next_check: float = inf
-    rule_fired: bool = False
-    takes_directives: bool = False
-
-    # What `finish` is worked out from: see endings.py.
-    endings: dict[str, Finish] = {}
     max_turns: int = 0
-    worked_at: float = 0.0  # The end of the latest tool or model call.
-    turn_began_at: float = 0.0  # The start of the latest model call or agent.
-    suspended_at: float = 0.0
-
-    is_metered: bool = False  # Whether a model call has carried usage.
     totals: dict[str, Totals] = {}  # by source, until it is metered
     halves: dict[str, Half] = {}  # by call id
-    latest_call: Sighting | None = None  # See twins.py.
-    sends_starts: bool = False
     # Hashed span ids: see delegation.py.
-    tool_spans: bytes = b""
     agent_parents: bytes = b""
     delegations: bytes = b""
 
