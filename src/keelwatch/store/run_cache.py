@@ -8,7 +8,7 @@ from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
 
-MOST_RUNS = 5000
+MOST_RUNS = 10_000
 
 _STALE = (
     "SELECT v.column1 FROM (VALUES {rows}) AS v LEFT JOIN run_states ON run_key = v.column1 "
@@ -26,13 +26,18 @@ class RunCache:
         self, tx: Transaction, project_id: int, run_ids: Collection[str]
     ) -> dict[str, StoredRun]:
         """Those of the runs that exist, locked, and as they are in the store now."""
-        run_rows.lock(tx, project_id, run_ids)
         cached = self._projects[project_id]
         found = {run_id: cached[run_id] for run_id in run_ids if run_id in cached}
-        versions = [(stored.key, stored.version) for stored in found.values()]
-        if stale := {key for (key,) in bulk.execute(tx, _STALE, versions)}:
-            found = {run_id: stored for run_id, stored in found.items() if stored.key not in stale}
-        if len(found) < len(run_ids):
+        if tx.is_postgres:
+            versions = run_rows.lock(tx, project_id, run_ids)
+            stale = {run.key for run in found.values() if versions.get(run.key) != run.version}
+            at_most = len(versions)
+        else:
+            known = [(run.key, run.version) for run in found.values()]
+            stale, at_most = {key for (key,) in bulk.execute(tx, _STALE, known)}, len(run_ids)
+        if stale:
+            found = {run_id: run for run_id, run in found.items() if run.key not in stale}
+        if len(found) < at_most:
             missing = [run_id for run_id in run_ids if run_id not in found]
             found |= run_rows.load(tx, project_id, missing, to_change=True)
         return found

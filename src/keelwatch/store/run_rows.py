@@ -22,15 +22,10 @@ _COPIED = {
 _copies = attrgetter(*_COPIED.values())
 _COLUMNS = (*_COPIED, "closed_at", "check_at", "counted")
 
-_LOAD = (
-    "SELECT run_id, origin, key, check_at, counted, version, state "
-    "FROM runs JOIN run_states ON run_key = key WHERE project_id = ? AND run_id IN ({list})"
-)
+_NAMED = "FROM runs JOIN run_states ON run_key = key WHERE project_id = ? AND run_id IN ({list})"
+_LOAD = f"SELECT run_id, origin, key, check_at, counted, version, state {_NAMED}"
 _LOCKED = " ORDER BY key FOR UPDATE"
-_LOCK = (
-    "SELECT count(*) FROM "
-    f"(SELECT 1 FROM runs WHERE project_id = ? AND run_id IN ({{list}}){_LOCKED}) AS locked"
-)
+_LOCK = f"SELECT key, version {_NAMED}{_LOCKED}"
 _INSERT = (
     f"INSERT INTO runs (project_id, run_id, origin, {', '.join(_COLUMNS)}) "
     "VALUES {rows} RETURNING run_id, key"
@@ -80,10 +75,12 @@ class StoredRun:
             self._decoded = None
 
 
-def lock(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> None:
-    """Keep other nodes off those of the runs that exist. One order prevents deadlocks."""
-    if tx.is_postgres:
-        bulk.execute(tx, _LOCK, [(run_id,) for run_id in run_ids], before=(project_id,))
+def lock(tx: Transaction, project_id: int, run_ids: Iterable[str]) -> dict[int, int]:
+    """Keep other PostgreSQL nodes off those of the runs that exist. Returns versions by key.
+
+    One order prevents deadlocks.
+    """
+    return dict(bulk.execute(tx, _LOCK, [(run_id,) for run_id in run_ids], before=(project_id,)))
 
 
 def load(
