@@ -71,7 +71,8 @@ class _Worker:
         with theirs:
             for end in (ours, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
-            process = await asyncio.create_subprocess_exec(*COMMAND, stdin=theirs, stdout=theirs)
+            pipe = theirs.fileno()
+            process = await asyncio.create_subprocess_exec(*COMMAND, stdin=pipe, stdout=pipe)
         return cls(process, *await asyncio.open_connection(sock=ours, limit=_BUFFER))
 
     @property
