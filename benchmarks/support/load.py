@@ -1,7 +1,9 @@
 """Posts bodies to a server on loopback, with a client too small to compete with it for the CPU."""
 
 import asyncio
+import os
 import re
+import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,8 @@ from urllib.parse import urlsplit
 import psutil
 
 from tests.support.client import ADMIN_TOKEN
-from tests.support.process import ServerProcess
+from tests.support.commands import at
+from tests.support.process import KEELWATCH, ServerProcess
 
 _HEAD = (
     f"POST /v1/events HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {ADMIN_TOKEN}\r\n"
@@ -24,6 +27,16 @@ _LENGTH = re.compile(rb"content-length: (\d+)")
 def fresh_server(config=None, **options):
     with TemporaryDirectory() as folder, ServerProcess(Path(folder), config, **options) as server:
         yield server
+
+
+def command(server, *words, exit_code=0, **variables):
+    """Runs `keelwatch` against the server, as its own process, and returns what it printed."""
+    own = {"KEELWATCH_DATA_DIR": str(server.data_dir), "GITHUB_STEP_SUMMARY": ""}
+    environment = os.environ | at(server) | own | variables
+    words = [*KEELWATCH, *map(str, words)]
+    done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == exit_code, done.stderr[-2000:]
+    return done.stdout
 
 
 def memory(server):

@@ -2,20 +2,16 @@
 
 import csv
 import json
-import os
 import random
-import subprocess
 import time
 from collections import Counter
 
 import msgspec
 
 from benchmarks.support.laps import COMMAND_MS, INSTANT_MS
-from benchmarks.support.load import fresh_server
+from benchmarks.support.load import command, fresh_server
 from tests.support import board
-from tests.support.commands import at
 from tests.support.events import call, finished, loop
-from tests.support.process import KEELWATCH
 
 MONTH = 29 * 86400
 TOOLS_A_SERVICE = 5
@@ -93,11 +89,11 @@ def _searches(laps, server, runs, failed):
     assert [row["status"] for row in csv.DictReader(text.splitlines())] == ["failed"] * failed
 
     with laps.time("Export every run", "CLI", f"{runs:,} runs"):
-        printed = _command(server, "export")
+        printed = command(server, "export")
     assert printed.count("\n") == 3 * runs
 
     with laps.time("List the latest runs", "CLI", f"{runs:,} runs", limit_ms=COMMAND_MS):
-        printed = _command(server, "runs", "list")
+        printed = command(server, "runs", "list")
     assert f"run-{runs - 1} " in printed
 
 
@@ -115,7 +111,7 @@ def _long_run(laps, server, steps):
     assert [event.get("args") for event in events] == [*range(steps), None]
 
     with laps.time("A long run's events", "CLI", load):
-        printed = _command(server, "runs", "events", "long", "--json")
+        printed = command(server, "runs", "events", "long", "--json")
     assert len(json.loads(printed)) == steps + 1
 
 
@@ -134,8 +130,3 @@ def _live_services(laps, server, services):
     assert {r["Rule"].one("a").text: r["Firings"].text for r in rules}["stuck_loop"] == str(
         services
     )
-
-
-def _command(server, *words):
-    options = {"env": os.environ | at(server), "text": True, "capture_output": True}
-    return subprocess.run([*KEELWATCH, *words], check=True, **options).stdout

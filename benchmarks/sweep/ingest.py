@@ -2,19 +2,15 @@
 
 import gzip
 import json
-import os
 import random
-import subprocess
 import time
 
 from benchmarks.support.fleet import Fleet
 from benchmarks.support.laps import INSTANT_MS
-from benchmarks.support.load import fresh_server
+from benchmarks.support.load import command, fresh_server
 from tests.support import otlp
-from tests.support.commands import at
 from tests.support.events import call
 from tests.support.harness import START
-from tests.support.process import KEELWATCH
 
 TURNS = 20
 RANDOM = random.Random(77)
@@ -120,9 +116,8 @@ def files(laps, server):
     def import_file(feature, load, values, runs):
         path = server.data_dir.parent / "history.jsonl"
         path.write_text("\n".join(map(json.dumps, values)))
-        command = [*KEELWATCH, "import", "--json", path]
         with laps.time(feature, "CLI", load):
-            printed = subprocess.check_output(command, env=os.environ | at(server))
+            printed = command(server, "import", "--json", path)
         assert json.loads(printed)["runs"] == runs, printed
 
     count = 10_000 * laps.size

@@ -1,9 +1,7 @@
 """A shared installation: many teams and tokens, and one team with a long history of short runs."""
 
 import json
-import os
 import signal
-import subprocess
 import time
 from contextlib import closing
 from itertools import count
@@ -13,16 +11,16 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.support.laps import COMMAND_MS, INSTANT_MS, Lap
+from benchmarks.support.load import command
 from keelwatch.access import audit
 from keelwatch.access.projects import Projects
 from keelwatch.access.tokens import add_token, new_secret
 from keelwatch.store.database import Database
 from keelwatch.store.duties import LEASE
 from keelwatch.store.migrate import migrate
-from tests.support.client import ADMIN_TOKEN
 from tests.support.events import THREE_RULES, call, finished, one_rule
 from tests.support.postgres import Postgres, find_postgres
-from tests.support.process import KEELWATCH, ServerProcess
+from tests.support.process import ServerProcess
 
 USERS = 1000
 IDLE_SECONDS = 4
@@ -60,7 +58,7 @@ def many_teams(laps, folder):
         laps.taken["CPU for a second of ticking", "serve"] = Lap(load, used_ms, limit_ms=100)
 
         with laps.time("List tokens", "CLI", f"{tokens:,} tokens", limit_ms=COMMAND_MS):
-            listed = keelwatch(server, "tokens", "list", KEELWATCH_TOKEN=secrets[-1])
+            listed = command(server, "tokens", "list", KEELWATCH_TOKEN=secrets[-1])
         assert len(listed.splitlines()) == 1 + tokens
 
         (folder / f"{teams[-1]}.yaml").write_text(one_rule("steps > 7"))
@@ -94,14 +92,14 @@ def long_history(laps, folder):
         assert [entry["actor"] for entry in page["items"]] == ["person 7"] * 100
 
         with laps.time("Export the audit log", "CLI", f"{entries:,} entries, {runs:,} calls"):
-            exported = keelwatch(server, "audit", "export")
+            exported = command(server, "audit", "export")
         assert exported.count('"incident.resolve"') == entries
         assert exported.count('"tool_call"') == runs
 
         with laps.time("Erase a run", "API", load, limit_ms=INSTANT_MS):
             assert server.http.delete("/v1/runs/run-0").json()["runs"] == 1
         with laps.time("Erase a person's runs", "CLI", load):
-            said = keelwatch(server, "erase", "--label", "user=customer-42", "--yes")
+            said = command(server, "erase", "--label", "user=customer-42", "--yes")
         assert f"Runs deleted: {runs // USERS}\n" in said
         runs -= 1 + runs // USERS
 
@@ -112,17 +110,17 @@ def long_history(laps, folder):
 def copy(laps, server, folder, load, runs):
     backup, restored = folder / "backup.db", {"KEELWATCH_DATA_DIR": str(folder / "restored")}
     with laps.time("Back up a running server", "CLI", load):
-        keelwatch(server, "store", "backup", backup)
+        command(server, "store", "backup", backup)
     lease_ends = time.time() + LEASE  # The backup holds the lease that its server had.
     with laps.time("Restore", "CLI", load):
-        keelwatch(server, "store", "restore", backup, **restored)
+        command(server, "store", "restore", backup, **restored)
     assert stored_runs(folder / "restored/keelwatch.db") == runs
     if programs := find_postgres():
         with Postgres(programs) as postgres:
             url = postgres.new_database()
             time.sleep(max(0, lease_ends - time.time()))
             with laps.time("Move to PostgreSQL", "CLI", load):
-                keelwatch(server, "store", "move", url, **restored)
+                command(server, "store", "move", url, **restored)
             assert stored_runs(url) == runs
 
 
@@ -161,12 +159,6 @@ def new_store(folder):
 def stored_runs(location):
     with closing(Database(location)) as database, database.read() as tx:
         return tx.connection().exec_driver_sql("SELECT count(*) FROM runs").scalar()
-
-
-def keelwatch(server, *words, **variables):
-    own = {"KEELWATCH_URL": server.url, "KEELWATCH_TOKEN": ADMIN_TOKEN}
-    environment = os.environ | own | {"KEELWATCH_DATA_DIR": str(server.data_dir)} | variables
-    return subprocess.check_output([*KEELWATCH, *map(str, words)], env=environment, text=True)
 
 
 def wait_until(condition):

@@ -1,8 +1,5 @@
 """Tokens, the audit log and erasure, through the API."""
 
-import sys
-from contextlib import nullcontext
-from itertools import chain
 from typing import Annotated
 from urllib.parse import quote
 
@@ -10,7 +7,7 @@ import typer
 
 from keelwatch.cli.api import Api
 from keelwatch.cli.listing import Since, Until
-from keelwatch.cli.output import AsJson, OutputFile, fail, show, table
+from keelwatch.cli.output import AsJson, OutputFile, fail, show, table, writing
 
 tokens = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens.")
 audit = typer.Typer(no_args_is_help=True, help="Who did what.")
@@ -74,14 +71,8 @@ def list_entries(
 @audit.command("export")
 def export_log(since: Since = None, until: Until = None, output: OutputFile = None) -> None:
     """Write the log, and each tool call with its constraint decision, as JSON Lines."""
-    chunks = Api(timeout=600).stream("/v1/audit/export", since=since, until=until)
-    first = next(chunks, b"")  # A refusal must not empty a file that is there.
-    try:
-        with output.open("wb") if output else nullcontext(sys.stdout.buffer) as file:
-            for chunk in chain([first], chunks):
-                file.write(chunk)
-    except OSError as error:
-        fail(f"Cannot write {output or 'the output'}: {error.strerror}")
+    with writing(output) as file:
+        file.writelines(Api(timeout=600).stream("/v1/audit/export", since=since, until=until))
 
 
 def erase(

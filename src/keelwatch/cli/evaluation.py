@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keelwatch.cli.api import Api
-from keelwatch.cli.output import AsJson, fail, printable, show, table
+from keelwatch.cli.listing import Columns, Limit, show_list
+from keelwatch.cli.output import AsJson, OutputFile, fail, printable, show
 from keelwatch.cli.releases import CANNOT_TELL, Service, SummaryFile, seconds_in
 from keelwatch.cli.scenarios import ModelName, ModelUrl, load, model_at
 
@@ -143,14 +144,17 @@ def import_harbor(
 def list_evaluations(
     service: str | None = None,
     release: str | None = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    limit: Limit = None,
     as_json: AsJson = False,
+    output: OutputFile = None,
 ) -> None:
     """List evaluations, the newest first."""
-    found = list(Api().items("/v1/evaluations", most=limit, service=service, release=release))
-    columns = ("id", "service", "release", "suite", "summary")
-    rows = [[*(e[c] for c in columns), "passed" if e["gate_passed"] else "failed"] for e in found]
-    show(found, table((*columns, "gate"), rows) if rows else "No evaluations.", as_json=as_json)
+    columns: Columns = {
+        **{field: field for field in ("id", "service", "release", "suite", "summary")},
+        "gate": lambda evaluation: "passed" if evaluation["gate_passed"] else "failed",
+    }
+    filters = {"service": service, "release": release}
+    show_list("/v1/evaluations", columns, "evaluations", limit, as_json, output, **filters)
 
 
 @evaluations.command("show")

@@ -1,18 +1,12 @@
 """`keelwatch export`."""
 
-import gzip
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from keelwatch.cli.api import Api
 from keelwatch.cli.listing import Environment, Service, Since, Until
-from keelwatch.cli.output import OutputFile, fail
+from keelwatch.cli.output import OutputFile, writing
 
 _IDS_IN_A_URL = 20
 
@@ -32,33 +26,9 @@ def export(
     filters: dict[str, Any] = {"service": service, "environment": environment, "status": status}
     filters |= {"since": since, "until": until}
     named = [{"run_id": ids[n : n + _IDS_IN_A_URL]} for n in range(0, len(ids), _IDS_IN_A_URL)]
-    with _writing(output) as file:
+    with writing(output) as file:
         for wanted in named or [filters]:
             for piece in api.stream("/v1/export", content=content, **wanted):
                 file.write(piece)
                 events += piece.count(b"\n")
     typer.echo(f"Exported {events:,} event{'' if events == 1 else 's'}.", err=True)
-
-
-@contextmanager
-def _writing(output: Path | None) -> Iterator[Any]:
-    """An export that fails must not take the place of an earlier one, or look complete."""
-    if output is None:
-        yield sys.stdout.buffer
-        return
-    is_device = output.exists() and not output.is_file()
-    draft = output if is_device else output.with_name(f"{output.name}.partial")
-    opener: Any = partial(gzip.open, compresslevel=4) if output.suffix.lower() == ".gz" else open
-    try:
-        with opener(draft, "wb") as file:
-            yield file
-        if not is_device:
-            draft.replace(output)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        fail(f"Cannot write {output}: {error.strerror}")
-    finally:
-        if not is_device:
-            with suppress(OSError):
-                draft.unlink()

@@ -1,9 +1,12 @@
 """How commands print: tables for people, JSON for scripts."""
 
+import gzip
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from shutil import get_terminal_size
 from typing import Annotated, Any, NoReturn
@@ -67,3 +70,27 @@ def _folded(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     with console.capture() as captured:
         console.print(grid)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+@contextmanager
+def writing(output: Path | None) -> Iterator[Any]:
+    """Output that fails must not take the place of an earlier one, or look complete."""
+    if output is None:
+        yield sys.stdout.buffer
+        return
+    is_device = output.exists() and not output.is_file()
+    draft = output if is_device else output.with_name(f"{output.name}.partial")
+    opener: Any = partial(gzip.open, compresslevel=4) if output.suffix.lower() == ".gz" else open
+    try:
+        with opener(draft, "wb") as file:
+            yield file
+        if not is_device:
+            draft.replace(output)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        fail(f"Cannot write {output}: {error.strerror}")
+    finally:
+        if not is_device:
+            with suppress(OSError):
+                draft.unlink()

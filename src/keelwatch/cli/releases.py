@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from keelwatch.cli.api import Api
-from keelwatch.cli.output import AsJson, fail, printable, show, table
+from keelwatch.cli.listing import Columns, Limit, Since, show_list, when
+from keelwatch.cli.output import AsJson, OutputFile, fail, printable, show, table
 
 app = typer.Typer(no_args_is_help=True, help="Announce, judge, gate and roll back releases.")
 
@@ -33,20 +34,16 @@ _Component = Annotated[str | None, typer.Option(help="Part of what the release c
 def list_releases(
     service: Annotated[str | None, typer.Option("--service", "-s")] = None,
     environment: str | None = None,
-    since: Annotated[str | None, typer.Option(help="Such as 7d.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    since: Since = None,
+    limit: Limit = None,
     as_json: AsJson = False,
+    output: OutputFile = None,
 ) -> None:
     """List releases, the newest first."""
+    fields = ("service", "environment", "name", "verdict", "baseline")
+    columns: Columns = {**{field: field for field in fields}, "began (UTC)": when("began_at")}
     filters = {"service": service, "environment": environment, "since": since}
-    releases = list(Api().items("/v1/releases", most=limit, **filters))
-    columns = ("service", "environment", "name", "verdict", "baseline")
-    rows = [
-        [*(release[c] for c in columns), release["began_at"][:19].replace("T", " ")]
-        for release in releases
-    ]
-    text = table((*columns, "began (UTC)"), rows) if rows else "No releases."
-    show(releases, text, as_json=as_json)
+    show_list("/v1/releases", columns, "releases", limit, as_json, output, **filters)
 
 
 @app.command()

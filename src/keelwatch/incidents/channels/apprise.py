@@ -31,7 +31,7 @@ def _notifier(url: SecretStr) -> Any:
     try:
         import apprise
     except ImportError:
-        raise ValueError("this needs Apprise. Run: pip install 'keelwatch[apprise]'") from None
+        raise ValueError("this needs Apprise. Run: pip install '.[apprise]'") from None
     notifier = apprise.Apprise()
     return notifier if notifier.add(url.get_secret_value().strip()) else None
 

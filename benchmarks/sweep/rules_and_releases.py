@@ -1,17 +1,13 @@
 """A large rule file with its tests and backtests, and a service that is deployed all day long."""
 
 import json
-import os
 import signal
-import subprocess
 import time
 from random import Random
 
 from benchmarks.support.laps import COMMAND_MS, INSTANT_MS
-from benchmarks.support.load import fresh_server
-from tests.support.commands import at
+from benchmarks.support.load import command, fresh_server
 from tests.support.events import call, finished
-from tests.support.process import KEELWATCH
 from tests.support.releases import GitHub
 
 # Every service has these ten rules of its own. In the history, only `long` is ever true.
@@ -52,13 +48,6 @@ def rule_file(services):
     return "incidents:\n" + "".join(rules)
 
 
-def command(server, *words):
-    environment = os.environ | at(server) | {"GITHUB_STEP_SUMMARY": ""}
-    return subprocess.run(
-        [*KEELWATCH, *map(str, words)], env=environment, capture_output=True, text=True, check=False
-    )
-
-
 def send(server, events):
     for start in range(0, len(events), 5000):
         assert not server.send(events[start : start + 5000])["rejected"]
@@ -76,7 +65,7 @@ def _rule_files(laps, server):
             time.sleep(0.05)
     with laps.time("Check a rule file", "CLI", load, limit_ms=COMMAND_MS):
         checked = command(server, "rules", "check", server.config_file)
-    assert checked.stdout.endswith(f"ok, {rules} rules\n"), checked
+    assert checked.endswith(f"ok, {rules} rules\n"), checked
 
     stories = (
         f"  - name: test {number}\n    expect: [long_{service}, idle_{service}]\n    events:\n"
@@ -89,7 +78,7 @@ def _rule_files(laps, server):
     file.write_text("tests:\n" + "".join(stories))
     with laps.time("Test rules", "CLI", f"{tests} tests of {rules} rules"):
         tested = command(server, "rules", "test", file)
-    assert tested.stdout.endswith(f"{tests} passed, 0 failed\n"), tested
+    assert tested.endswith(f"{tests} passed, 0 failed\n"), tested
 
 
 def _history(laps, server):
@@ -117,7 +106,7 @@ def _history(laps, server):
     assert sum(rule["firings"] for rule in status["items"]) == runs
     with laps.time("Rule status", "CLI", load, limit_ms=COMMAND_MS):
         listed = command(server, "rules", "list")
-    assert len(listed.stdout.splitlines()) == rules + 1, listed
+    assert len(listed.splitlines()) == rules + 1, listed
 
     load = f"{rules} rules, {len(events):,} events"
     with laps.time("Backtest", "API", load):
@@ -125,10 +114,10 @@ def _history(laps, server):
     assert sum(rule["firings"] for rule in result["rules"]) == runs
     with laps.time("Backtest one condition", "CLI", f"{len(events):,} events"):
         tried = command(server, "rules", "backtest", "--condition", "steps > 8", "--json")
-    assert json.loads(tried.stdout)["completed_runs_killed"] == runs
+    assert json.loads(tried)["completed_runs_killed"] == runs
     with laps.time("Backtest a file", "CLI", load):
         read = command(server, "rules", "backtest", server.config_file, "--file", file, "--json")
-    assert [rule["firings"] for rule in json.loads(read.stdout)["rules"]] == [
+    assert [rule["firings"] for rule in json.loads(read)["rules"]] == [
         rule["firings"] for rule in result["rules"]
     ]
 
@@ -171,9 +160,7 @@ def _releases(laps, server, github):
         gate = server.get("/v1/releases/gate", service="refund", candidate="canary")
     assert (gate["baseline"], gate["verdict"]) == ("stable", "regressed")
     with laps.time("Gate a release", "CLI", load, limit_ms=COMMAND_MS):
-        checked = command(server, "releases", "check", "-s", "refund", "--candidate", "canary")
-    assert checked.returncode == 1, checked
+        command(server, "releases", "check", "-s", "refund", "--candidate", "canary", exit_code=1)
     with laps.time("Roll back through GitHub", "CLI", load):
-        rolled_back = command(server, "releases", "rollback", "canary", "-s", "refund", "--yes")
-    assert rolled_back.returncode == 0, rolled_back
+        command(server, "releases", "rollback", "canary", "-s", "refund", "--yes")
     assert [sent["client_payload"]["target"] for sent in github.dispatches] == ["stable"]

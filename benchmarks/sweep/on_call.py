@@ -1,20 +1,16 @@
 """Incidents and paging: a storm of causes, a year of history, and one incident of many runs."""
 
 import json
-import os
-import subprocess
 from uuid import uuid4
 
 from sqlalchemy import insert, select
 
 from benchmarks.support.laps import COMMAND_MS, INSTANT_MS
-from benchmarks.support.load import fresh_server
+from benchmarks.support.load import command, fresh_server
 from keelwatch.store.database import Database
 from keelwatch.store.tables.incidents import Incident
-from tests.support.commands import at
 from tests.support.events import call, event, finished, one_rule, score
 from tests.support.on_call import configuration
-from tests.support.process import KEELWATCH
 from tests.support.receiver import Receiver
 
 BATCH = 500
@@ -134,8 +130,3 @@ def send(server, events):
     """Returns the ids of the directives that came back."""
     replies = (server.send(events[n : n + BATCH]) for n in range(0, len(events), BATCH))
     return {directive["id"] for reply in replies for directive in reply["directives"]}
-
-
-def command(server, *words):
-    variables = os.environ | at(server)
-    return subprocess.check_output([*KEELWATCH, *words], env=variables, text=True)

@@ -3,9 +3,7 @@
 import asyncio
 import json
 import logging
-import os
 import socket
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,11 +14,9 @@ import yaml
 
 import keelwatch
 from benchmarks.support.laps import COMMAND_MS, INSTANT_MS
-from benchmarks.support.load import fresh_server
+from benchmarks.support.load import command, fresh_server
 from tests.support.chat_model import ChatModel
 from tests.support.client import ADMIN_TOKEN
-from tests.support.commands import at
-from tests.support.process import KEELWATCH
 
 AGENT = """
 import keelwatch
@@ -50,13 +46,6 @@ def measure(laps):
 
 def _client(url, agent, **options):
     return keelwatch.Client(agent, url=url, token=ADMIN_TOKEN, startup_wait=30, **options)
-
-
-def _command(server, *words):
-    command = [*KEELWATCH, *map(str, words)]
-    done = subprocess.run(command, env=os.environ | at(server), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return done.stdout
 
 
 def _constraints(count):
@@ -204,7 +193,7 @@ async def _orders(laps, server, watch):
         assert await fleet == ["operator"] * runs
     assert watch.flush(120)
     with laps.time("Report on actions", "CLI", f"{2 * runs:,} directives", limit_ms=COMMAND_MS):
-        report = json.loads(_command(server, "actions", "report", "--service", "fleet", "--json"))
+        report = json.loads(command(server, "actions", "report", "--service", "fleet", "--json"))
     assert [row["applied"] for row in report] == [runs, runs]
 
 
@@ -223,8 +212,8 @@ def _scenarios(laps, server, folder):
     options = ("--examples", few, "--count", count, "--fault-rate", 0, "-o", many)
     with ChatModel() as judge, laps.time("Generate and run a suite", "CLI", f"{count} scenarios"):
         judge.reply = lambda _: '{"score": 0.9, "reason": "It does."}'
-        _command(server, "scenarios", "generate", *options)
-        printed = _command(server, "test", "--agent", agent, "--scenarios", many, *judge.options)
+        command(server, "scenarios", "generate", *options)
+        printed = command(server, "test", "--agent", agent, "--scenarios", many, *judge.options)
     assert f"100% passed ({count} of {count})" in printed
     assert len(judge.prompts) == count
 
@@ -241,7 +230,7 @@ def _harbor(laps, server, job):
         trajectory = {"schema_version": "ATIF-v1.4", "agent": {"name": "solver"}, "steps": steps}
         (folder / "agent/trajectory.json").write_text(json.dumps(trajectory | {"session_id": "s"}))
     with laps.time("Import a Harbor job", "CLI", f"{trials} trials of 40 steps"):
-        printed = _command(server, "evaluations", "import", job, "-s", "solver", "--release", "v1")
+        printed = command(server, "evaluations", "import", job, "-s", "solver", "--release", "v1")
     assert f"50% passed ({trials // 2} of {trials})" in printed
     runs = server.every("/v1/runs", service="solver", origin="evaluation")
     assert [run["tool_calls"] for run in runs] == [40] * trials
