@@ -72,7 +72,8 @@ def list_entries(
 def export_log(since: Since = None, until: Until = None, output: OutputFile = None) -> None:
     """Write the log, and each tool call with its constraint decision, as JSON Lines."""
     with writing(output) as file:
-        file.writelines(Api(timeout=600).stream("/v1/audit/export", since=since, until=until))
+        for piece in Api(timeout=600).stream("/v1/audit/export", since=since, until=until):
+            file.write(piece)
 
 
 def erase(
