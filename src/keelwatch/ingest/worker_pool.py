@@ -31,7 +31,7 @@ class WorkerPool:
         self._choosing = asyncio.Lock()
 
     async def start(self) -> None:
-        """Optional. It spares the first large body the wait for a worker."""
+        """Spares the first large body the wait for a worker."""
         await self._least_busy()
 
     async def prepare(self, decode: Decoder, body: bytes, how: Preparation) -> Batch:
@@ -48,9 +48,8 @@ class WorkerPool:
     async def _least_busy(self) -> "_Worker":
         async with self._choosing:
             self._workers = workers = [worker for worker in self._workers if worker.is_alive]
-            if len(workers) < _MOST_WORKERS and all(
-                w.backlog > _TOLERABLE_BACKLOG for w in workers
-            ):
+            are_behind = all(worker.backlog > _TOLERABLE_BACKLOG for worker in workers)
+            if are_behind and len(workers) < _MOST_WORKERS:
                 workers.append(await _Worker.start())
             return min(workers, key=attrgetter("backlog"))
 

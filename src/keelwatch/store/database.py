@@ -85,6 +85,8 @@ class Database:
                 engines.postgres(location, writes=w) for w in (True, False)
             )
         self._sqlite_lock = threading.Lock()
+        # SQLite skips a checkpoint that finds another under way.
+        self._checkpointing = threading.Lock()
         self._copier = ThreadPoolExecutor(1, "checkpoint")
         self._copying: Future[None] | None = None
 
@@ -137,7 +139,7 @@ class Database:
             self._copying = self._copier.submit(self._copy_log)
 
     def _copy_log(self) -> None:
-        with closing(self._readers.raw_connection()) as connection:
+        with self._checkpointing, closing(self._readers.raw_connection()) as connection:
             connection.executescript("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty_log(self) -> None:
@@ -146,7 +148,11 @@ class Database:
             self._outside_transaction("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _outside_transaction(self, script: str) -> None:
-        with self._one_sqlite_writer(), closing(self._writer.raw_connection()) as connection:
+        with (
+            self._checkpointing,
+            self._one_sqlite_writer(),
+            closing(self._writer.raw_connection()) as connection,
+        ):
             try:
                 connection.executescript(script)
             except sqlite3.OperationalError as error:
