@@ -1,6 +1,7 @@
 """Start-up, memory, ingest rate and disk use, with the built-in rules on."""
 
 import time
+from statistics import median
 
 from benchmarks.support.fleet import Fleet
 from benchmarks.support.load import disk, fresh_server, memory, rate
@@ -31,11 +32,14 @@ def main():
         empty = rate(server, fleet, SAMPLE)
         report.figure("Batches of 500, 4 senders, empty store", empty, "events/s", at_least=20_000)
         rate(server, fleet, STORED - SAMPLE)
-        full = rate(server, fleet, SAMPLE)
+        # Taking turns with an empty store, so that a busy spell of the machine falls on both.
+        with fresh_server() as other:
+            others, part = Fleet(seed=3), SAMPLE // 5
+            pairs = [(rate(other, others, part), rate(server, fleet, part)) for _ in range(5)]
+        full = median(full for _, full in pairs)
         report.figure("The same with 5 million events stored", full, "events/s")
-        report.figure(
-            "  as a share of the empty store's rate", 100 * full / empty, "%", at_least=85
-        )
+        share = median(100 * full / empty for empty, full in pairs)
+        report.figure("  as a share of an empty store's rate", share, "%", at_least=85)
         report.figure("Memory after that", memory(server), "MiB")
         server.stop()
         report.figure("An event on disk", disk(server) / (STORED + SAMPLE), "bytes", under=1000)
