@@ -20,7 +20,7 @@ def main():
             import_module(f"{__name__}.{area}").measure(laps)
         for (feature, interface), lap in large.taken.items():
             before = small.taken[feature, interface]
-            is_missed = lap.is_over_limit or lap.outgrows(before, times=10)
+            is_missed = before.is_over_limit or lap.is_over_limit or lap.outgrows(before, times=10)
             missed += is_missed
             cells = [feature, interface, lap.load, f"{before.ms:,.0f}", f"{lap.ms:,.0f}"]
             print(f"| {' | '.join(cells)} |{' MISSED' if is_missed else ''}", flush=True)
