@@ -159,6 +159,7 @@ def test_an_approval_pages_shows_its_question_and_is_decided_once(waiting, recei
     assert receiver.types == ["opened"]
     assert "900" not in str(receiver.taken[0]["data"]["cause"])
     assert 'pay({"amount":900})' in command(server, "approvals").output
+    assert server.incidents()[0]["title"].endswith("needs a person's approval")
     assert server.http.post("/v1/runs/r/approve", json={"approval_id": "old"}).status_code == 409
     server.post("/v1/runs/r/approve")
     assert server.http.post("/v1/runs/r/deny").status_code == 409

@@ -17,7 +17,7 @@ from keelwatch.incidents.lifecycle import (
 )
 from keelwatch.incidents.rows import add_runs, load_incidents
 from keelwatch.rules.actions import ESCALATE, Action, directive_id
-from keelwatch.rules.orders import PAUSE
+from keelwatch.rules.orders import ASK_APPROVAL, PAUSE
 from keelwatch.runs.events import ActionResult, RuleFired, seconds
 from keelwatch.store import bulk
 from keelwatch.store.database import Transaction
@@ -79,10 +79,11 @@ def take_reports(
 
 def _description(cause: Cause, report: RuleFired) -> Description:
     where = f"{cause.subject} in {cause.service}" if cause.subject else cause.service
+    needs = " needs a person's approval" if ASK_APPROVAL in report.actions else ""
     return Description(
         kind="reported",
         severity=report.severity,
-        title=f"{report.rule}: {where}",
+        title=f"{report.rule}: {where}{needs}",
         cause=report.cause or report.rule,
         actions=[_storable(action) for action in report.actions],
         held=report.page == "if_unhandled",
