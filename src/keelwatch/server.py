@@ -171,8 +171,7 @@ class Server:
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         if self._background:
             self.sender.start()
-            await self.intake.warm_up()
-            await asyncio.to_thread(self.ticker.start)
+            await asyncio.gather(self.intake.warm_up(), asyncio.to_thread(self.ticker.start))
         try:
             yield
         finally:

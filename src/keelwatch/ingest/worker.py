@@ -37,6 +37,10 @@ def prepare_packed(decode: Decoder, body: bytes, how: Preparation) -> bytes:
     return msgspec.msgpack.encode(batch)
 
 
+def no_events(_body: bytes) -> tuple[()]:
+    return ()
+
+
 def yield_to_the_server() -> None:
     """The server's one writer limits ingest, so it should never wait for a core."""
     if hasattr(os, "nice"):

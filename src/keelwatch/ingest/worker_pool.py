@@ -12,8 +12,8 @@ from collections import deque
 from contextlib import suppress
 from operator import attrgetter
 
-from keelwatch.ingest.batch import Batch, Decoder, Preparation
-from keelwatch.ingest.worker import COMMAND, HEADER, unpack_batch
+from keelwatch.ingest.batch import Batch, Decoder, Inlet, Preparation
+from keelwatch.ingest.worker import COMMAND, HEADER, no_events, unpack_batch
 from keelwatch.store.database import StoreUnavailableError
 
 _MOST_WORKERS = min(4, max(2, (os.cpu_count() or 1) - 1))
@@ -31,8 +31,10 @@ class WorkerPool:
         self._choosing = asyncio.Lock()
 
     async def start(self) -> None:
-        """Spares the first large body the wait for a worker."""
-        await self._least_busy()
+        """Returns once a worker answers, so that a server that is ready can take its full load."""
+        # One that fails here fails again for a request, which is then told why.
+        with suppress(StoreUnavailableError):
+            await self.prepare(no_events, b"", Preparation(Inlet(0), now=0.0))
 
     async def prepare(self, decode: Decoder, body: bytes, how: Preparation) -> Batch:
         worker = await self._least_busy()
