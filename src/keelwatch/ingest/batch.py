@@ -122,8 +122,8 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
             )
 
     admitted.sort(key=attrgetter("event.time"))
-    ends_traces = any(is_end_of_trace(entry.event) for entry in admitted)
-    names = names_in([entry.event for entry in admitted])
+    events = [entry.event for entry in admitted]
+    ends_traces, names = any(map(is_end_of_trace, events)), names_in(events)
     return Batch(how.inlet, admitted, rejected, len(admitted), ends_traces, names, how.privacy)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from keelwatch.runs.events import Event, Metered, Score, ToolCall
+from keelwatch.runs.events import Event, ModelCall, Score, ToolCall, Usage
 
 _PLACE = ("service", "environment", "release")
 
@@ -15,7 +15,7 @@ def names_in(events: Sequence[Event]) -> set[Name]:
     for event in events:
         if type(event) is ToolCall:
             names.add(("tool", event.tool))
-        elif isinstance(event, Metered):
+        elif type(event) is ModelCall or type(event) is Usage:
             names.add(("model", event.model))
         elif type(event) is Score:
             names.add(("name", event.name))

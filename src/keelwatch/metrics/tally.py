@@ -27,9 +27,10 @@ class Tally:
 
     def count_events(self, place: Place, events: Iterable[Event], sign: int = 1) -> None:
         cells = self._cells
+        per_bucket: dict[int, int] = defaultdict(int)
         for event in events:
             bucket = int(seconds(event) / FINEST)
-            cells[place, bucket, "events", ""].counts["events"] += sign
+            per_bucket[bucket] += sign
             if type(event) is ToolCall:
                 cell = cells[place, bucket, "tool", event.tool]
                 _count_call(cell, event, sign)
@@ -43,6 +44,8 @@ class Tally:
                 counts = cells[place, bucket, "score", event.name].counts
                 counts["scores"] += sign
                 counts["sum"] += sign * event.value
+        for bucket, count in per_bucket.items():
+            cells[place, bucket, "events", ""].counts["events"] += count
 
     def count_usage(self, place: Place, totals: Iterable[ModelCall], sign: int = 1) -> None:
         """Tokens and cost that a run reported as totals, which are no calls."""

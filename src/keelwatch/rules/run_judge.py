@@ -15,7 +15,7 @@ from keelwatch.rules.timers import JUST_AFTER, Timers
 from keelwatch.runs import fold
 from keelwatch.runs.events import BaseEvent, Event, Step, seconds
 from keelwatch.runs.silence import give_up_time, on_server_clock
-from keelwatch.runs.state import Run
+from keelwatch.runs.state import DEFAULT_ENVIRONMENT, DEFAULT_SERVICE, Run
 
 _LOOP_SIGNALS = {"loop_score", "num_steps_without_progress"}
 _PLAIN_WORD = re.compile(r"\w{0,40}")
@@ -79,12 +79,18 @@ class RunJudge:
         return fired
 
     def _build_shortlist(
-        self, service: str, environment: str, event_type: type[BaseEvent] | None, tool: str | None
+        self,
+        service: str | None,
+        environment: str | None,
+        event_type: type[BaseEvent] | None,
+        tool: str | None,
     ) -> Shortlist:
         return Shortlist(
             (name, rule.condition)
             for name, rule in self._rules.items()
-            if rule.match.covers_service(service, environment)
+            if rule.match.covers_service(
+                service or DEFAULT_SERVICE, environment or DEFAULT_ENVIRONMENT
+            )
             and (
                 event_type is None
                 or rule.match.tool
@@ -99,7 +105,7 @@ class RunJudge:
         event_type: type[BaseEvent] | None = None,
         tool: str | None = None,
     ) -> Sequence[Firing]:
-        shortlist = self._shortlist(run.service_name, run.environment_name, event_type, tool)
+        shortlist = self._shortlist(run.service or run.agent, run.environment, event_type, tool)
         names = shortlist.candidates(run, now)
         run.next_check = self._timers.next_after(run, now)
         if not names and not run.alerts:
