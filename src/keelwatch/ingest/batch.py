@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from operator import attrgetter
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 import msgspec
 
@@ -27,6 +27,17 @@ FURTHEST_AHEAD = 86400.0
 MAX_REJECTIONS = 100_000
 # Events with no time of their own are stamped this far apart, which keeps their order.
 ARRIVAL_STEP = 1e-6
+
+# These end up in text columns, where PostgreSQL refuses NUL.
+_NAMES = ("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id")
+_NAME_FIELDS = {
+    kind: (
+        *_NAMES,
+        *{"tool", "model", "name", "rule", "directive_id"} & set(kind.__struct_fields__),
+    )
+    for kind in get_args(Event)
+}
+_NAMES_OF = {kind: attrgetter(*fields) for kind, fields in _NAME_FIELDS.items()}
 
 
 class InvalidEventError(ValueError):
@@ -150,6 +161,7 @@ def is_end_of_trace(event: Event) -> bool:
 def _admit(event: Event, how: Preparation, index: int) -> Admitted:
     at = how.now + index * ARRIVAL_STEP if event.time is None else checked_time(event.time, how.now)
     event.time = at
+    _check_names(event)
     if (type(event) is ModelCall or type(event) is Usage) and event.cost_usd is None:
         event.cost_usd = how.prices.cost_of(event, at)
     content = extract_content(event)
@@ -173,3 +185,11 @@ def checked_time(time: float | datetime, now: float) -> float:
         "before the year 2000" if at < EARLIEST else "more than a day ahead of the server's clock"
     )
     raise InvalidEventError("time", f"{time} is {problem}")
+
+
+def _check_names(event: Event) -> None:
+    names = _NAMES_OF[type(event)](event)
+    if "\0" in "".join(filter(None, names)):
+        fields = zip(_NAME_FIELDS[type(event)], names, strict=True)
+        field = next(field for field, name in fields if name and "\0" in name)
+        raise InvalidEventError(field, "cannot contain a NUL character")

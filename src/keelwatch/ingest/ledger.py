@@ -37,7 +37,6 @@ class Ledger:
         self, tx: Transaction, project_id: int, engine: Engine, lifecycle: Lifecycle
     ) -> None:
         self._tx = tx
-        self._now = tx.now
         self._project_id = project_id
         self._engine = engine
         self._has_slices = bool(engine.rulebook.slices)
@@ -62,7 +61,7 @@ class Ledger:
                 self._fired += [(stored, firing) for firing in firings]
             if type(event) is ActionResult or type(event) is RuleFired:
                 self._results.append((stored, event))
-        run.heard_at = self._now
+        run.heard_at = self._tx.now
         if run.waited_is_unsure and run.finish:
             earlier = event_rows.without_content(self._tx, stored.key, stored.run_id)
             run.waited, run.waited_is_unsure = time_waited([*earlier, *events]), False
@@ -85,7 +84,7 @@ class Ledger:
     def wake(self, stored: StoredRun, resumed_at: float) -> None:
         """Apply whatever has come due for a run without an event."""
         run, judge = stored.run, self._engine.judge
-        self._fired += [(stored, firing) for firing in judge.wake(run, self._now, resumed_at)]
+        self._fired += [(stored, firing) for firing in judge.wake(run, self._tx.now, resumed_at)]
         self._recount(stored, totals_as_calls(run), run.delegations)
         stored.check_at = judge.due_at(run, resumed_at)
         stored.seal()

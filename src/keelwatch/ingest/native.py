@@ -12,7 +12,7 @@ import msgspec
 from keelwatch.api.errors import UndecodableError
 from keelwatch.ingest.batch import InvalidEventError
 from keelwatch.rules.spelling import suggest
-from keelwatch.runs.content import JSON_STRING, NestedTooDeeplyError
+from keelwatch.runs.content import NestedTooDeeplyError
 from keelwatch.runs.events import Event
 
 EVENT_TYPES = [kind.__struct_config__.tag for kind in get_args(Event)]
@@ -23,18 +23,15 @@ _lenient: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event, strict=False
 _many = msgspec.json.Decoder(list[Event])
 _UNREADABLE = (ValueError, RecursionError)
 
-_NAMES = (
-    *("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id"),
-    *("tool", "model", "name", "rule", "directive_id"),
-)
 _CHOICES = {
     "status": "Use completed, failed, killed or cancelled (in a result: applied, declined)",
     "by": "Use constraint, verifier or unknown_tool",
     "severity": "Use info, warning, major or critical",
 }
 _LINE = re.compile(rb"\S[^\r\n]*")
-_SKIP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + JSON_STRING + rb")*+([\[{]+|[\]}])", re.DOTALL)
-_SKIP_TO_DELIMITER = re.compile(rb'(?:[^"\[\]{},]++|' + JSON_STRING + rb")*+([\[\]{},])", re.DOTALL)
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_SKIP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[{]+|[\]}])", re.DOTALL)
+_SKIP_TO_DELIMITER = re.compile(rb'(?:[^"\[\]{},]++|' + _STRING + rb")*+([\[\]{},])", re.DOTALL)
 _PLACE = re.compile(r" - at `(?:key` in `)?\$\.?(.*)`$")
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 # An event this deep is rejected anyway. Much deeper, and finding its end is not worth the time.
@@ -48,15 +45,13 @@ def decode(body: bytes) -> Iterable[Event | InvalidEventError]:
         raise UndecodableError("the body is empty. Send an event, an array of events or JSON Lines")
     is_array = body.startswith(b"[")
     with suppress(*_UNREADABLE):
-        events = _many.decode(body) if is_array else _one.decode_lines(body)
-        return map(without_nul, events) if _holds_nul(body) else events
+        return _many.decode(body) if is_array else _one.decode_lines(body)
     return map(decode_one, _array_items(body) if is_array else _lines(body))
 
 
 def decode_one(item: bytes) -> Event | InvalidEventError:
     try:
-        event = _decode_leniently(item)
-        return without_nul(event) if _holds_nul(item) else event
+        return _decode_leniently(item)
     except msgspec.ValidationError as error:
         return explain(str(error))
     except RecursionError:
@@ -77,18 +72,6 @@ def _decode_leniently(item: bytes) -> Event:
             raise strict_error from None
     except msgspec.DecodeError:
         return _one.decode(as_strict_json(item))
-
-
-def _holds_nul(text: bytes) -> bool:
-    return 0 in text or text.find(rb"\u0000") >= 0
-
-
-def without_nul(event: Event) -> Event | InvalidEventError:
-    """Names end up in text columns, where PostgreSQL refuses NUL."""
-    for field in _NAMES:
-        if "\0" in (getattr(event, field, None) or ""):
-            return InvalidEventError(field, "cannot contain a NUL character")
-    return event
 
 
 def as_strict_json(item: bytes) -> bytes:

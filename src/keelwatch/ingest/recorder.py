@@ -90,7 +90,7 @@ class Recorder:
         runs = self._open_runs(tx, inlet, sent)
         if any(batch.has_ends_of_traces for batch in batches):
             sent = closings.without_idle_ends(sent, runs, inlet)
-        fresh = repeats.left_out(tx, inlet, runs, sent)
+        fresh = repeats.not_seen_before(tx, inlet, runs, sent)
         self._store(tx, inlet, runs, list(chain.from_iterable(fresh)))
 
         # An exporter reads no directives, but those of a run that it has ended are closed.

@@ -9,7 +9,7 @@ from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
 
 
-def left_out(
+def not_seen_before(
     tx: Transaction, inlet: Inlet, runs: dict[str, StoredRun], sent: list[list[Admitted]]
 ) -> list[list[Admitted]]:
     """Each batch's events, less those whose id their run has had before."""

@@ -84,7 +84,7 @@ def _answer(job: bytes, body: bytes) -> tuple[bytes, bytes]:
 
 
 if __name__ == "__main__":
-    # The server finishes its requests before it stops, and then closes this process's input.
+    # The server finishes its requests before it stops, and then ends this process itself.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
     if sys.platform == "linux":

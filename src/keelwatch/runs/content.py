@@ -2,20 +2,19 @@
 
 import msgspec
 
-from keelwatch.runs.events import Event, ToolCall, ToolDenied
+from keelwatch.runs.events import CONTENT_FIELDS, Event, ToolCall, ToolDenied
 from keelwatch.runs.progress import step_digest
 
 MAX_CONTENT_BYTES = 256 * 1024
 MAX_TEXT_LENGTH = 4000
 MAX_NESTING = 100
 
-JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 
 # Sorted keys make equal values equal bytes.
 _canonical_json = msgspec.json.Encoder(order="sorted").encode
-_KEYS = {field: f'"{field}":'.encode() for field in ("args", "result", "input", "output")}
+_KEYS = {field: f'"{field}":'.encode() for field in CONTENT_FIELDS}
 
 
 class NestedTooDeeplyError(ValueError):

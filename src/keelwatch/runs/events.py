@@ -1,7 +1,7 @@
 """What an agent can tell Keelwatch. Every wire format is translated into these types."""
 
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
 from msgspec import Meta, Struct
 
@@ -277,6 +277,7 @@ Event: TypeAlias = (
     | RunFinished
     | Feedback
 )
+CONTENT_FIELDS = {field for kind in get_args(Event) for field in kind.content_fields}
 
 
 def seconds(event: BaseEvent) -> float:

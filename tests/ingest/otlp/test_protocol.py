@@ -9,7 +9,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from keelwatch.ingest.batch import Inlet, Preparation
 from keelwatch.ingest.body import MAX_BYTES_OF_ONE_PROJECT
-from keelwatch.ingest.native import without_nul
 from keelwatch.ingest.otlp.decoders import decode_logs, decode_traces
 from keelwatch.ingest.worker import prepare_packed, unpack_batch
 from tests.support import otlp
@@ -189,6 +188,10 @@ KEYS = [
     "keelwatch.user_verified",
     "SampleRate",
 ]
+NAME_FIELDS = [
+    *("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id"),
+    *("tool", "model", "name", "rule", "directive_id"),
+]
 SCALARS = st.integers(-(2**63), 2**63 - 1) | st.floats() | st.booleans() | st.text(max_size=5)
 AWKWARD = st.sampled_from(["", "\0", "x" * 300, "[1, {}]", '{"a": 1}', "{1, 2}", "[" * 500])
 VALUES = st.recursive(SCALARS | AWKWARD, lambda inner: st.lists(inner, max_size=2), max_leaves=3)
@@ -211,7 +214,8 @@ def test_any_attributes_give_events_that_the_store_can_read_back(attributes, sco
 
         batch = unpack_batch(prepare_packed(decoder, otlp.as_protobuf(request), how))
         batch.unpack()
-        assert all(without_nul(entry.event) is entry.event for entry in batch.events)
+        names = (getattr(e.event, field, None) for e in batch.events for field in NAME_FIELDS)
+        assert "\0" not in "".join(filter(None, names))
         return batch.events
 
     events(decode_logs, records)

@@ -1,15 +1,13 @@
 """`keelwatch.*` attributes, which set any field of the events that a span or record makes."""
 
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
 from keelwatch.ingest.batch import InvalidEventError
-from keelwatch.ingest.native import explain, without_nul
+from keelwatch.ingest.native import explain
 from keelwatch.ingest.otlp.spans import Attributes, mapping, parsed, under
-from keelwatch.runs.events import Event, RunFinished
-
-_CONTENT = {field for kind in get_args(Event) for field in kind.content_fields}
+from keelwatch.runs.events import CONTENT_FIELDS, Event, RunFinished
 
 
 def is_skipped(own: Attributes) -> bool:
@@ -41,7 +39,7 @@ def apply(own: Attributes, events: list[Event], run_id: str, key: str, at: float
 
 
 def _fields(own: Attributes) -> Attributes:
-    fields = {key: parsed(value) if key in _CONTENT else value for key, value in own.items()}
+    fields = {key: parsed(value) if key in CONTENT_FIELDS else value for key, value in own.items()}
     labels = mapping(own.get("labels")) | under("labels.", own) | under("label.", own)
     for key in ("run_id", "release", "session_id", "parent_run_id"):
         if type(fields.get(key)) in (int, float):
@@ -61,9 +59,7 @@ def _changed(event: Event, fields: Attributes) -> Event:
 
 def _convert(fields: dict[str, Any]) -> Event:
     try:
-        event = without_nul(msgspec.convert(fields, Event, strict=False))
+        event: Event = msgspec.convert(fields, Event, strict=False)
     except msgspec.ValidationError as error:
-        event = explain(str(error))
-    if isinstance(event, InvalidEventError):
-        raise InvalidEventError(None, f"keelwatch.{event}")
+        raise InvalidEventError(None, f"keelwatch.{explain(str(error))}") from None
     return event

@@ -5,8 +5,6 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from keelwatch.ingest.batch import InvalidEventError
-from keelwatch.ingest.native import without_nul
 from keelwatch.ingest.otlp.spans import Span, name, under
 from keelwatch.runs.events import Event, Message, RunFinished, ToolCall, ToolStarted
 from keelwatch.runs.halves import arguments_half, result_half
@@ -35,9 +33,6 @@ def read(span: Span) -> list[Event]:
     if events and (half := _half(events[0], _inner(span) or payload)):
         half.time, half.agent = events[0].time, events[0].agent
         events.append(half)
-    for event in events:
-        if isinstance(error := without_nul(event), InvalidEventError):
-            raise error
     return events
 
 
