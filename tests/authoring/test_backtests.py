@@ -129,7 +129,7 @@ def test_passing_over_sparse_tool_calls_changes_no_firing(seed):
         rules = CompiledRules(rulebook)
         rules.windows.fewest_calls = fewest_calls
         replay = Replay(rules, START, at)
-        assert list(replay.play(as_past_runs(entry.event for entry in admitted))) == []
+        assert list(replay.play(as_past_runs(entry.event() for entry in admitted))) == []
         return [(firing.at, firing.subject, firing.cause) for firing in replay.windows.firings]
 
     assert firings(8) == firings(0) != []

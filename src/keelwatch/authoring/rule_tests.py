@@ -170,7 +170,7 @@ def _play(test: RuleTest, rules: CompiledRules) -> list[Firing]:
     if batch.rejected:
         raise InvalidEventError(None, batch.rejected[0].reason)
     replay = Replay(rules, _START, end)
-    replayed = list(replay.play(as_past_runs(entry.event for entry in batch.events)))
+    replayed = list(replay.play(as_past_runs(entry.event() for entry in batch.events)))
     firings = [firing for run in replayed for firing in run.firings] + replay.windows.firings
     return sorted(firings, key=lambda firing: firing.at)
 

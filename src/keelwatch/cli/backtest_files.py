@@ -59,7 +59,7 @@ def _events(path: Path, rulebook: Rulebook, now: float, problems: list[str]) -> 
     while chunk := list(islice(entries, _EVENTS_AT_ONCE)):
         batch = admit((entry.item for entry in chunk), how)
         problems += [f"{chunk[r.index].place(path)}: {r.reason}" for r in batch.rejected]
-        yield from (entry.event for entry in batch.events)
+        yield from (entry.event() for entry in batch.events)
 
 
 def _is_wanted(past: PastRun, wanted: BacktestRequest) -> bool:

@@ -13,10 +13,11 @@ from typing import TypeAlias, get_args
 import msgspec
 
 from keelwatch.api.errors import RequestError
-from keelwatch.ingest.names import Name, names_in
+from keelwatch.ingest.admitted import Admitted
+from keelwatch.ingest.names import Name, Names
 from keelwatch.ingest.privacy import Privacy, protect
 from keelwatch.runs.content import NestedTooDeeplyError, extract_content
-from keelwatch.runs.events import Event, Message, ModelCall, RunFinished, Step, Usage
+from keelwatch.runs.events import Event, Message, ModelCall, RunFinished, Step, Usage, Waiting
 from keelwatch.runs.prices import Prices
 from keelwatch.runs.state import Origin
 from keelwatch.runs.tool_policy import arguments_text
@@ -58,14 +59,6 @@ class Rejection(msgspec.Struct):
     reason: str
 
 
-class Admitted(msgspec.Struct, array_like=True, gc=False):
-    event: Event  # With its time in Unix seconds, and without its content.
-    id_hash: int | None
-    body: bytes
-    content: bytes | None
-    index: int
-
-
 class Inlet(msgspec.Struct, frozen=True):
     """How a batch came in."""
 
@@ -83,7 +76,6 @@ class Batch(msgspec.Struct):
     events: list[Admitted]  # In time order.
     rejected: list[Rejection]
     size: int  # How many events were admitted, whether or not they are packed.
-    has_ends_of_traces: bool = False
     names: set[Name] = set()
     to_seal: Privacy | None = None  # None once that is done.
     packed: bytes = b""
@@ -116,12 +108,13 @@ def prepare(items: Iterable[Event | InvalidEventError], how: Preparation) -> Bat
 
 def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch:
     """The batch has yet to be sealed."""
-    admitted, rejected = [], []
+    admitted, rejected, names = [], [], Names()
     for index, item in enumerate(items):
         try:
             if isinstance(item, InvalidEventError):
                 raise item
             admitted.append(_admit(item, how, index))
+            names.add(item)
         except NestedTooDeeplyError as error:
             rejected.append(Rejection(index, error.field, f"{error.field}: {error}"))
         except InvalidEventError as error:
@@ -132,10 +125,8 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
                 f"over {MAX_REJECTIONS:,} events are invalid, so none was taken. First: {first}"
             )
 
-    admitted.sort(key=attrgetter("event.time"))
-    events = [entry.event for entry in admitted]
-    ends_traces, names = any(map(is_end_of_trace, events)), names_in(events)
-    return Batch(how.inlet, admitted, rejected, len(admitted), ends_traces, names, how.privacy)
+    admitted.sort(key=attrgetter("time"))
+    return Batch(how.inlet, admitted, rejected, len(admitted), names.found(), how.privacy)
 
 
 def seal(batches: Sequence[Batch]) -> None:
@@ -170,9 +161,13 @@ def _admit(event: Event, how: Preparation, index: int) -> Admitted:
     for field in event.content_fields:
         setattr(event, field, None)
     body = event_format.pack_body(event)
-    if arguments and isinstance(event, Step | Message):
-        event.args = arguments
-    return Admitted(event, event_format.id_hash(event), body, content, index)
+    entry = Admitted(event.run_id, at, event_format.id_hash(event), body, content, index)
+    entry.arguments = arguments
+    if event.labels or (event.text_field and getattr(event, event.text_field)):
+        entry.has_text = True
+    if type(event) is RunFinished or type(event) is Waiting:
+        entry.ends = "trace" if is_end_of_trace(event) else "run"
+    return entry
 
 
 def checked_time(time: float | datetime, now: float) -> float:
@@ -189,7 +184,7 @@ def checked_time(time: float | datetime, now: float) -> float:
 
 def _check_names(event: Event) -> None:
     names = _NAMES_OF[type(event)](event)
-    if "\0" in "".join(filter(None, names)):
-        fields = zip(_NAME_FIELDS[type(event)], names, strict=True)
-        field = next(field for field, name in fields if name and "\0" in name)
-        raise InvalidEventError(field, "cannot contain a NUL character")
+    for name in names:
+        if name and "\0" in name:
+            field = _NAME_FIELDS[type(event)][names.index(name)]
+            raise InvalidEventError(field, "cannot contain a NUL character")

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from keelwatch.ingest.batch import Admitted, Inlet, is_end_of_trace
-from keelwatch.runs.events import RunFinished, Waiting
+from keelwatch.ingest.admitted import Admitted
+from keelwatch.ingest.batch import Inlet
+from keelwatch.runs.events import RunFinished
 from keelwatch.store import bulk, run_rows
 from keelwatch.store.database import Transaction
 from keelwatch.store.run_rows import StoredRun
@@ -22,9 +23,10 @@ def without_idle_ends(
     events: list[list[Admitted]], runs: dict[str, StoredRun], inlet: Inlet
 ) -> list[list[Admitted]]:
     """Every trace has an end. It matters only to a run that has nothing else to end it."""
-    others = [e.event for entries in events for e in entries if not is_end_of_trace(e.event)]
-    begun = {event.run_id for event in others}
-    ended = {event.run_id for event in others if isinstance(event, RunFinished | Waiting)}
+    if not any(entry.ends == "trace" for entries in events for entry in entries):
+        return events
+    begun = {entry.run_id for entries in events for entry in entries if entry.ends != "trace"}
+    ended = {entry.run_id for entries in events for entry in entries if entry.ends == "run"}
 
     def is_needed(run_id: str) -> bool:
         stored = runs[run_id]
@@ -32,10 +34,7 @@ def without_idle_ends(
         has_an_end = run_id in ended or stored.run.endings or stored.run.waiting
         return bool(stored.key or run_id in begun) and not has_an_end and not reports_natively
 
-    return [
-        [e for e in entries if not is_end_of_trace(e.event) or is_needed(e.event.run_id)]
-        for entries in events
-    ]
+    return [[e for e in entries if e.ends != "trace" or is_needed(e.run_id)] for entries in events]
 
 
 def resumed(tx: Transaction, project_id: int, sessions: Collection[str]) -> list[RunFinished]:

@@ -1,6 +1,5 @@
 """The runs that one transaction touches: folds events into them and keeps the rollups in step."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
@@ -42,8 +41,6 @@ class Ledger:
         self._has_slices = bool(engine.rulebook.slices)
         self._responder = Responder(tx, project_id, lifecycle)
         self._tally = Tally()
-        # With many runs live each has an event or two, so they are tallied together.
-        self._events: dict[Place, list[Event]] = defaultdict(list)
         self._places: dict[tuple[str | None, ...], Place] = {}
         self._changed: list[StoredRun] = []
         self._fired: list[tuple[StoredRun, Firing]] = []
@@ -71,7 +68,8 @@ class Ledger:
         is_as_before = before == _outline(run) and delegations is run.delegations
         place = self._place_kept(stored) if is_as_before and not (totals or run.totals) else None
         place = place or self._recount(stored, totals, delegations)
-        self._events[place] += _as_counted(events, run.delegations) if run.delegations else events
+        counted = _as_counted(events, run.delegations) if run.delegations else events
+        self._tally.count_events(place, counted)
 
         # Otherwise the deadline has only moved later, and the sweep will find that out.
         if stored.columns_changed or run.next_check < next_check:
@@ -93,8 +91,6 @@ class Ledger:
     def close(self) -> None:
         """Save the runs, which gives new ones their keys, and all that follows from them."""
         run_rows.save(self._tx, self._project_id, self._changed)
-        for place, events in self._events.items():
-            self._tally.count_events(place, events)
         rollups.append(self._tx, self._project_id, self._tally)
         if self._fired:
             self._responder.to_firings(self._fired)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from keelwatch.ingest.batch import Batch, Rejection
-from keelwatch.ingest.names import Name, names_in
+from keelwatch.ingest.names import Name, Names
 from keelwatch.ingest.settings import Limits
 from keelwatch.store.database import StoreUnavailableError
 
@@ -55,7 +55,9 @@ def _reject(batch: Batch, refused: set[Name], limits: Limits) -> None:
     batch.unpack()
     kept = []
     for entry in batch.events:
-        if over := names_in([entry.event]) & refused:
+        names = Names()
+        names.add(entry.event())
+        if over := names.found() & refused:
             field, name = min(over)
             setting = _SETTING[field]
             reason = (

@@ -12,7 +12,8 @@ from keelwatch.incidents import directives
 from keelwatch.incidents.directives import Instruction
 from keelwatch.incidents.lifecycle import Lifecycle
 from keelwatch.ingest import closings, repeats
-from keelwatch.ingest.batch import Admitted, Batch, Inlet, Preparation, Rejection, prepare
+from keelwatch.ingest.admitted import Admitted
+from keelwatch.ingest.batch import Batch, Inlet, Preparation, Rejection, prepare
 from keelwatch.ingest.ledger import Engine, Ledger
 from keelwatch.store import bulk, event_rows, run_rows
 from keelwatch.store.database import CollisionError, Database, Transaction
@@ -88,8 +89,7 @@ class Recorder:
     def _record_alike(self, tx: Transaction, inlet: Inlet, batches: list[Batch]) -> list[Receipt]:
         sent = [batch.events for batch in batches]
         runs = self._open_runs(tx, inlet, sent)
-        if any(batch.has_ends_of_traces for batch in batches):
-            sent = closings.without_idle_ends(sent, runs, inlet)
+        sent = closings.without_idle_ends(sent, runs, inlet)
         fresh = repeats.not_seen_before(tx, inlet, runs, sent)
         self._store(tx, inlet, runs, list(chain.from_iterable(fresh)))
 
@@ -104,7 +104,7 @@ class Recorder:
     def _open_runs(
         self, tx: Transaction, inlet: Inlet, sent: list[list[Admitted]]
     ) -> dict[str, StoredRun]:
-        run_ids = {entry.event.run_id: None for entries in sent for entry in entries}
+        run_ids = {entry.run_id: None for entries in sent for entry in entries}
         runs = self._cache.open(tx, inlet.project_id, run_ids)
         for run_id in run_ids.keys() - runs.keys():
             runs[run_id] = StoredRun(run_id, inlet.origin)
@@ -115,7 +115,7 @@ class Recorder:
     ) -> None:
         by_run: dict[str, list[Admitted]] = defaultdict(list)
         for entry in entries:
-            by_run[entry.event.run_id].append(entry)
+            by_run[entry.run_id].append(entry)
         ledger = self._ledger(tx, inlet.project_id)
         for run_id, own in by_run.items():
             stored = runs[run_id]
@@ -126,10 +126,7 @@ class Recorder:
         self._cache.keep(inlet.project_id, runs.values())
 
         now = tx.now
-        rows = [
-            (runs[e.event.run_id].key, e.id_hash, e.event.time, now, e.body, e.content)
-            for e in entries
-        ]
+        rows = [(runs[e.run_id].key, e.id_hash, e.time, now, e.body, e.content) for e in entries]
         event_rows.insert(tx, rows)
         if ledger.sessions and (ends := closings.resumed(tx, inlet.project_id, ledger.sessions)):
             quiet = Inlet(inlet.project_id, inlet.origin, takes_directives=False)
@@ -137,5 +134,5 @@ class Recorder:
 
 
 def _meant_for(entries: list[Admitted], pending: dict[str, list[Instruction]]) -> list[Instruction]:
-    mentioned = {entry.event.run_id: None for entry in entries} if pending else {}
+    mentioned = {entry.run_id: None for entry in entries} if pending else {}
     return [directive for run_id in mentioned for directive in pending.get(run_id, ())]

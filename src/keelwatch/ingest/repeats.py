@@ -1,6 +1,7 @@
 """Keeps what is reported twice from being counted twice."""
 
-from keelwatch.ingest.batch import Admitted, Inlet
+from keelwatch.ingest.admitted import Admitted
+from keelwatch.ingest.batch import Inlet
 from keelwatch.runs import twins
 from keelwatch.runs.events import Event, ModelCall, ToolCall, Usage
 from keelwatch.runs.state import Run
@@ -15,12 +16,12 @@ def not_seen_before(
     """Each batch's events, less those whose id their run has had before."""
     if inlet.origin == "imported":
         # History must not stir a live run, which could page somebody.
-        sent = [[e for e in entries if runs[e.event.run_id].origin != "live"] for entries in sent]
+        sent = [[e for e in entries if runs[e.run_id].origin != "live"] for entries in sent]
     asked = [
         (key, entry.id_hash)
         for entries in sent
         for entry in entries
-        if entry.id_hash is not None and (key := runs[entry.event.run_id].key)
+        if entry.id_hash is not None and (key := runs[entry.run_id].key)
     ]
     seen = event_rows.already_stored(tx, asked)
     return [_fresh(entries, seen) for entries in sent]
@@ -43,13 +44,13 @@ def counted_once(run: Run, entries: list[Admitted]) -> list[Event]:
     """
     events = []
     for entry in entries:
-        event = entry.event
+        event = entry.event()
         if (
             (type(event) is ToolCall or type(event) is ModelCall)
             and event.reporter
             and (rest := twins.rest_of_second_report(run, event))
         ):
-            entry.event, entry.body = rest, event_format.pack_body(rest)
+            event, entry.body = rest, event_format.pack_body(rest)
             entry.content = None if type(rest) is Usage else entry.content
-        events.append(entry.event)
+        events.append(event)
     return events

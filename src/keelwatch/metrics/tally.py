@@ -16,7 +16,7 @@ Key: TypeAlias = tuple[Place, int, Series, str]
 
 
 def _blank() -> Cell:
-    return Cell(defaultdict(int), defaultdict(int))
+    return Cell(defaultdict(int))
 
 
 class Tally:
@@ -27,10 +27,8 @@ class Tally:
 
     def count_events(self, place: Place, events: Iterable[Event], sign: int = 1) -> None:
         cells = self._cells
-        per_bucket: dict[int, int] = defaultdict(int)
         for event in events:
             bucket = int(seconds(event) / FINEST)
-            per_bucket[bucket] += sign
             if type(event) is ToolCall:
                 cell = cells[place, bucket, "tool", event.tool]
                 _count_call(cell, event, sign)
@@ -40,12 +38,12 @@ class Tally:
                 cell = cells[place, bucket, "model", event.model or ""]
                 _count_call(cell, event, sign)
                 _count_usage(cell, event, sign)
-            elif type(event) is Score:
-                counts = cells[place, bucket, "score", event.name].counts
-                counts["scores"] += sign
-                counts["sum"] += sign * event.value
-        for bucket, count in per_bucket.items():
-            cells[place, bucket, "events", ""].counts["events"] += count
+            else:
+                cells[place, bucket, "events", ""].counts["events"] += sign
+                if type(event) is Score:
+                    counts = cells[place, bucket, "score", event.name].counts
+                    counts["scores"] += sign
+                    counts["sum"] += sign * event.value
 
     def count_usage(self, place: Place, totals: Iterable[ModelCall], sign: int = 1) -> None:
         """Tokens and cost that a run reported as totals, which are no calls."""
@@ -60,6 +58,10 @@ class Tally:
 
     def take(self) -> list[tuple[Key, Cell]]:
         """What has been counted since the last call."""
+        # Calls are most of the events, so they are added to those a cell at a time.
+        for (place, bucket, _, _), cell in list(self._cells.items()):
+            if calls := cell.counts.get("calls"):
+                self._cells[place, bucket, "events", ""].counts["events"] += calls
         entries = list(self._cells.items())
         self._cells.clear()
         return entries
@@ -70,7 +72,8 @@ def _count_call(cell: Cell, call: ToolCall | ModelCall, sign: int) -> None:
     if call.error:
         cell.counts["errors"] += sign
     if call.duration_ms is not None:
-        cell.bins[bin_of(call.duration_ms)] += sign
+        number = bin_of(call.duration_ms)
+        cell.bins[number] = cell.bins.get(number, 0) + sign
 
 
 def _count_usage(cell: Cell, call: ModelCall, sign: int) -> None:

@@ -12,6 +12,7 @@ MAX_NESTING = 100
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ALL_SQUARE = bytes.maketrans(b"{}", b"[]")
 
+_json = msgspec.json.Encoder().encode
 # Sorted keys make equal values equal bytes.
 _canonical_json = msgspec.json.Encoder(order="sorted").encode
 _KEYS = {field: f'"{field}":'.encode() for field in CONTENT_FIELDS}
@@ -25,13 +26,24 @@ class NestedTooDeeplyError(ValueError):
 
 def extract_content(event: Event) -> bytes | None:
     """The event's content as a JSON object, cut to size. A step gets its digest before any cut."""
+    is_step = type(event) is ToolCall or type(event) is ToolDenied
+    encode = _canonical_json if is_step else _json
     whole: dict[str, bytes] = {}
-    members = []
+    pieces = [b"{"]
     for field in event.content_fields:
-        if (value := getattr(event, field)) is not None:
-            whole[field] = encoded = _encode(field, value)
-            kept = encoded if len(encoded) <= MAX_CONTENT_BYTES else _cut(encoded)
-            members.append(_KEYS[field] + kept)
+        if (value := getattr(event, field)) is None:
+            continue
+        try:
+            whole[field] = encoded = encode(value)
+        except RecursionError:
+            raise NestedTooDeeplyError(field) from None
+        if len(encoded) > 2 * MAX_NESTING:
+            if type(value) is not str and _is_too_deep(encoded):
+                raise NestedTooDeeplyError(field)
+            if len(encoded) > MAX_CONTENT_BYTES:
+                encoded = _cut(encoded)
+        pieces += _KEYS[field], encoded, b","
+    pieces[-1] = b"}"
 
     if (type(event) is ToolCall or type(event) is ToolDenied) and event.digest is None:
         error = event.error if isinstance(event, ToolCall) else event.reason or "denied"
@@ -39,22 +51,12 @@ def extract_content(event: Event) -> bytes | None:
 
     if event.text_field and (text := getattr(event, event.text_field)):
         setattr(event, event.text_field, _cut_text(text).replace("\0", "\ufffd"))
-    return b"{%b}" % b",".join(members) if members else None
+    return b"".join(pieces) if whole else None
 
 
 def restore_content(event: Event, content: bytes) -> None:
     for field, value in msgspec.json.decode(content).items():
         setattr(event, field, value)
-
-
-def _encode(field: str, value: object) -> bytes:
-    try:
-        encoded = _canonical_json(value)
-    except RecursionError:
-        raise NestedTooDeeplyError(field) from None
-    if len(encoded) > 2 * MAX_NESTING and type(value) is not str and _is_too_deep(encoded):
-        raise NestedTooDeeplyError(field)
-    return encoded
 
 
 def _is_too_deep(encoded: bytes) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -68,6 +69,11 @@ def _packed(query: SelectBase) -> tuple[Executable, list[int]]:
     binary = [i for i, column in enumerate(columns) if isinstance(column.type, LargeBinary)]
     values = (func.hex(column) if i in binary else column for i, column in enumerate(columns))
     return select(func.json_group_array(func.json_array(*values))), binary
+
+
+def by_key(rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """By their first column, so that each page of its index is visited once. Ties keep order."""
+    return sorted(rows, key=itemgetter(0))
 
 
 def chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:

@@ -19,12 +19,12 @@ _KNOWN = (
 
 def already_stored(tx: Transaction, pairs: Sequence[tuple[int, int]]) -> set[int]:
     """The id hashes of those of these (run key, id hash) pairs that have been seen."""
-    return {id_hash for (id_hash,) in bulk.execute(tx, _KNOWN, pairs)}
+    return {id_hash for (id_hash,) in bulk.execute(tx, _KNOWN, bulk.by_key(pairs))}
 
 
 def insert(tx: Transaction, rows: Sequence[tuple[object, ...]]) -> None:
     """Each row is (run_key, id_hash, time, received_at, body, content)."""
-    bulk.execute(tx, _INSERT, rows)
+    bulk.execute(tx, _INSERT, bulk.by_key(rows))
 
 
 def without_content(tx: Transaction, run_key: int, run_id: str) -> list[Event]:

@@ -102,7 +102,8 @@ def save(tx: Transaction, project_id: int, runs: Collection[StoredRun]) -> None:
 
     for stored in changed:
         stored.columns_changed = False
-    bulk.execute(tx, _SAVE_STATE, [(stored.key, stored.version, stored.state) for stored in runs])
+    states = [(stored.key, stored.version, stored.state) for stored in runs]
+    bulk.execute(tx, _SAVE_STATE, bulk.by_key(states))
 
 
 def _columns(stored: StoredRun) -> tuple[object, ...]:

@@ -214,9 +214,9 @@ def test_any_attributes_give_events_that_the_store_can_read_back(attributes, sco
 
         batch = unpack_batch(prepare_packed(decoder, otlp.as_protobuf(request), how))
         batch.unpack()
-        names = (getattr(e.event, field, None) for e in batch.events for field in NAME_FIELDS)
+        names = (getattr(e.event(), field, None) for e in batch.events for field in NAME_FIELDS)
         assert "\0" not in "".join(filter(None, names))
         return batch.events
 
     events(decode_logs, records)
-    assert any(e.event.run_id == "cd" * 16 for e in events(decode_traces, traces([*spans, good])))
+    assert any(e.run_id == "cd" * 16 for e in events(decode_traces, traces([*spans, good])))

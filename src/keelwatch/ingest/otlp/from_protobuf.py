@@ -1,6 +1,7 @@
 """OTLP's binary encoding."""
 
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from keelwatch.ingest.otlp.spans import (
     Resource,
     Span,
     SpanEvent,
+    Trace,
     hex_id,
     name,
     optional_id,
@@ -28,36 +30,48 @@ from keelwatch.ingest.otlp.spans import (
 Request = TypeVar("Request", bound=Message)
 
 
-def spans(body: bytes) -> Iterator[Span | InvalidEventError]:
+def traces(body: bytes) -> Iterator[Trace]:
+    """A trace's spans are only unpacked when it is asked for."""
+    by_trace: dict[str, list[tuple[Resource, str, Any]]] = defaultdict(list)
     for batch in _parse(TracesData, body).resource_spans:
         resource = Resource.of(_attributes(batch.resource.attributes))
         for group in batch.scope_spans:
             scope = name(group.scope.name) or ""
             for span in group.spans:
                 try:
-                    status, events = span.status, span.events
-                    yield Span(
-                        resource,
-                        scope,
-                        hex_id(span.trace_id, TRACE_ID_BYTES, "traceId"),
-                        hex_id(span.span_id, SPAN_ID_BYTES, "spanId"),
-                        optional_id(span.parent_span_id, SPAN_ID_BYTES, "parentSpanId"),
-                        span.name,
-                        span.kind,
-                        span.start_time_unix_nano,
-                        span.end_time_unix_nano,
-                        _attributes(span.attributes[:]),
-                        [
-                            SpanEvent(e.name, e.time_unix_nano, _attributes(e.attributes))
-                            for e in events
-                        ]
-                        if events
-                        else (),
-                        status.message if status.code == STATUS_ERROR else None,
-                        span.trace_state,
-                    )
+                    trace_id = hex_id(span.trace_id, TRACE_ID_BYTES, "traceId")
                 except InvalidEventError as error:
-                    yield error
+                    yield [error]
+                else:
+                    by_trace[trace_id].append((resource, scope, span))
+    for trace_id, spans in by_trace.items():
+        yield [_span(resource, scope, trace_id, span) for resource, scope, span in spans]
+
+
+def _span(resource: Resource, scope: str, trace_id: str, span: Any) -> Span | InvalidEventError:
+    try:
+        span_id = hex_id(span.span_id, SPAN_ID_BYTES, "spanId")
+        parent_id = optional_id(span.parent_span_id, SPAN_ID_BYTES, "parentSpanId")
+    except InvalidEventError as error:
+        return error
+    status, events = span.status, span.events
+    return Span(
+        resource,
+        scope,
+        trace_id,
+        span_id,
+        parent_id,
+        span.name,
+        span.kind,
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
+        _attributes(span.attributes[:]),
+        [SpanEvent(e.name, e.time_unix_nano, _attributes(e.attributes)) for e in events]
+        if events
+        else (),
+        status.message if status.code == STATUS_ERROR else None,
+        span.trace_state,
+    )
 
 
 def log_records(body: bytes) -> Iterator[LogRecord | InvalidEventError]:

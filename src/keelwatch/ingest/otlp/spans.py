@@ -66,6 +66,10 @@ class Span(msgspec.Struct, gc=False):
         return {}
 
 
+# Those of a trace's spans that came in one request, and an error for each bad one.
+Trace: TypeAlias = list[Span | InvalidEventError]
+
+
 class LogRecord(msgspec.Struct, gc=False):
     resource: Resource
     trace_id: str | None

@@ -7,7 +7,8 @@ from keelwatch.ingest.batch import EARLIEST, InvalidEventError, checked_time
 from keelwatch.ingest.otlp import meanings, neighbours, overrides
 from keelwatch.ingest.otlp.dialects import read_span, shipit
 from keelwatch.ingest.otlp.errors import is_pause
-from keelwatch.ingest.otlp.spans import Attributes, Resource, Span, first, name, under
+from keelwatch.ingest.otlp.spans import Attributes, Resource, Span, Trace, first, name, under
+from keelwatch.ingest.otlp.strays import Strays
 from keelwatch.runs.events import MAX_MILLISECONDS, Event
 from keelwatch.runs.state import SAMPLED_LABEL
 
@@ -26,24 +27,29 @@ _EARLIEST_NS, _LONGEST_NS = int(EARLIEST) * 10**9, MAX_MILLISECONDS * 10**6
 
 
 def translate(
-    spans: Iterable[Span | InvalidEventError], now: float, *, has_own: bool = True
+    traces: Iterable[Trace], now: float, *, has_own: bool = True
 ) -> Iterator[Event | InvalidEventError]:
-    """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?"""
-    read: neighbours.Read = {}
-    for span in spans:
-        if isinstance(span, InvalidEventError):
-            yield span
-            continue
-        try:
-            read[span.trace_id, span.span_id] = span, _events_of(span, now, has_own)
-        except MISSHAPEN as error:
-            yield InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}")
-    neighbours.count_calls_once(read)
-    neighbours.mark_sub_agents(read)
-    neighbours.name_sub_agents_calls(read)
-    shipit.count_sub_agents_once(read.values())
-    for _, events in read.values():
-        yield from events
+    """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?
+
+    Each trace is handed on before the next is read. A whole request does not fit in a core's
+    cache, and going over all of it at each stage takes a fifth longer.
+    """
+    strays = Strays()
+    for trace in traces:
+        read: neighbours.Read = {}
+        for span in trace:
+            if isinstance(span, InvalidEventError):
+                yield span
+                continue
+            try:
+                read[span.span_id] = span, _events_of(span, now, has_own)
+            except MISSHAPEN as error:
+                yield InvalidEventError(None, f"span {span.span_id}: {str(error)[:200]}")
+        paired = neighbours.correct(read) if len(read) > 1 else ()
+        for span, events in read.values():
+            if not strays.holds(span, events, paired):
+                yield from events
+    yield from strays.events()
 
 
 def identify(events: list[Event], resource: Resource, attributes: Attributes) -> None:
