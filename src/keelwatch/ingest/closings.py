@@ -22,19 +22,24 @@ _FOLLOWED = (
 def without_idle_ends(
     events: list[list[Admitted]], runs: dict[str, StoredRun], inlet: Inlet
 ) -> list[list[Admitted]]:
-    """Every trace has an end. It matters only to a run that has nothing else to end it."""
+    """Every trace has an end. It matters only to a run with no other end, or with no session."""
     if not any(entry.ends == "trace" for entries in events for entry in entries):
         return events
     begun = {entry.run_id for entries in events for entry in entries if entry.ends != "trace"}
     ended = {entry.run_id for entries in events for entry in entries if entry.ends == "run"}
 
-    def is_needed(run_id: str) -> bool:
+    def is_needed(entry: Admitted) -> bool:
+        run_id = entry.run_id
         stored = runs[run_id]
+        if "trace" in stored.run.endings:  # It may be the same end, which is then a duplicate.
+            return True
         reports_natively = stored.run.takes_directives and not inlet.takes_directives
         has_an_end = run_id in ended or stored.run.endings or stored.run.waiting
-        return bool(stored.key or run_id in begun) and not has_an_end and not reports_natively
+        if reports_natively or not (stored.key or run_id in begun):
+            return False
+        return not has_an_end or bool(not stored.run.session_id and entry.event().session_id)
 
-    return [[e for e in entries if e.ends != "trace" or is_needed(e.run_id)] for entries in events]
+    return [[e for e in entries if e.ends != "trace" or is_needed(e)] for entries in events]
 
 
 def resumed(tx: Transaction, project_id: int, sessions: Collection[str]) -> list[RunFinished]:

@@ -159,8 +159,8 @@ def _outcome_by_reason(reason: str, last_tools: Sequence[str]) -> tuple[FinishSt
     """For an agent that raised nothing."""
     if reason in _LIMIT_REASONS:
         return "failed", STEP_LIMIT
-    if reason == "error":
-        return "failed", "error"
+    if reason == "error" or reason.startswith("limit_"):  # Such as Strands' limit_total_tokens.
+        return "failed", reason
     if reason == "cancelled":
         return "cancelled", None
     if reason == CUT_SHORT:

@@ -65,7 +65,8 @@ def _drop_nested_reports(read: Read) -> set[int]:
                 call.agent = call.agent or outer.agent
                 paired |= {id(call), id(outer)}
             elif type(call) is ToolCall and type(outer) is ToolCall and call.tool == outer.tool:
-                outer.server = outer.server or call.server
+                outer.server, outer.error = outer.server or call.server, outer.error or call.error
+                outer.span_id = call.span_id  # Any sub-agent is below the inner one.
                 repeats.append((events, call))
     for events, repeat in repeats:
         _drop(repeat, events)

@@ -13,6 +13,7 @@ from keelwatch.ingest.otlp.spans import (
     numbered,
     parsed,
 )
+from keelwatch.runs.endings import CUT_SHORT
 from keelwatch.runs.events import Event, ToolCall
 
 DETAILS = "gen_ai.client.inference.operation.details"
@@ -64,8 +65,12 @@ def tool_call(
     if span.kind == KIND_SERVER and "mcp.method.name" in attributes:
         return []  # The MCP server's own view of a call that its client reports.
     status = attributes.get("gen_ai.tool.status")
-    is_held = span.scope.startswith("strands") and not status and span.failure is None
-    if "pydantic_ai.tool.deferral.name" in attributes or (is_held and result is None):
+    if span.scope.startswith("strands") and span.failure is None:
+        if not status and result is None:
+            return [meanings.pause(span)]
+        if attributes.get("gen_ai.tool.name") == "handoff_to_agent":
+            return []
+    if "pydantic_ai.tool.deferral.name" in attributes:
         return [meanings.pause(span)]
     if status == "error":
         error = error or "error"
@@ -183,10 +188,22 @@ def _finish_reason(span: Span, answer: Any) -> Any:
             if _unanswered(_last_turn(parsed(span.attributes.get("pydantic_ai.all_messages")))):
                 return meanings.INTERRUPT
     match parsed(span.attributes.get("gen_ai.response.finish_reasons")):
+        case [*_, "tool_calls"] if span.scope == "agent_framework":
+            # The calls wait for approval, unless they have results, as a handoff does.
+            if answer is None or _unanswered(_last_turn(answer)):
+                return meanings.INTERRUPT
         case [*_, reason] | (str() as reason):
             return reason
+        case None if span.scope == "gen_ai" and _is_aborted_by_vercel(span):
+            return CUT_SHORT
     last = mapping(answer[-1]) if isinstance(answer, list) and answer else {}
     return span.event("gen_ai.choice").get("finish_reason") or last.get("finish_reason")
+
+
+def _is_aborted_by_vercel(span: Span) -> bool:
+    """For a span with no finish reason. Vercel is alone in naming it after the model."""
+    attributes = span.attributes
+    return span.name == f"invoke_agent {model(attributes)}" and not any(tokens(attributes))
 
 
 def _last_tools(answer: Any) -> list[str]:
