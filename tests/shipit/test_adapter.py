@@ -103,6 +103,11 @@ def test_the_iteration_cap_is_a_step_limit(server, client):
     assert latest(server, client)["reason"] == "step_limit"
 
 
+def test_an_answer_that_the_last_step_forces_is_a_step_limit(server, client):
+    report(agent([LOOKUP], "out of steps", max_iterations=2), client).run("hello")
+    assert latest(server, client)["reason"] == "step_limit"
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_loop_is_killed(server, client, way):
     looping = report(agent(*[[LOOKUP]] * 20, max_iterations=20), client)

@@ -18,6 +18,13 @@ ASKED_FOR_TOOLS = "asked_for_tools"
 NO_RESULT = "tool_gave_no_result"
 # The reason of an agent whose stream broke off, either by a model's error or by its caller.
 CUT_SHORT = "cut_short"
+# The reason of a turn on which the model is given no tools, so that it has to answer. That is how
+# shipit-agent spends its last step, unless the model's misuse of them came just before.
+TOOLS_WITHDRAWN = "tools_withdrawn"
+TOOLS_MISUSED = "tools_misused"
+
+# These reports end nothing, and bear on how the run's end is read.
+_HINTS = {NO_RESULT: "held", TOOLS_WITHDRAWN: "withdrawn", TOOLS_MISUSED: "misused"}
 
 # JavaScript rounds the start of a span down to this.
 _CLOCK_STEP = 0.001
@@ -31,9 +38,9 @@ def asked_for(tools: Iterable[str]) -> str:
 def record_finish(run: Run, event: RunFinished, at: float) -> None:
     kind: str = event.scope
     if event.scope == "sub_agent":
-        if event.reason != NO_RESULT:
+        if event.reason not in _HINTS:
             return
-        kind = "held"
+        kind = _HINTS[event.reason]
     elif event.scope == "agent" and event.status != "completed":
         kind = "trouble"
     elif event.max_turns is not None:
@@ -58,6 +65,8 @@ def settle(run: Run) -> None:
             run.suspended_at = max(run.suspended_at, held.at)
         if run.is_suspended and (finish is None or finish.status == "completed"):
             finish, run.waiting = None, True
+    if finish and "withdrawn" in run.endings and _was_made_to_answer(run, finish):
+        finish = Finish(finish.at, "failed", STEP_LIMIT)
     run.finish = finish
     if finish:
         run.open_calls = {}
@@ -66,8 +75,11 @@ def settle(run: Run) -> None:
 def _likely_finish(run: Run) -> Finish | None:
     if root := run.endings.get("root"):
         return root
-    standing = {kind: end for kind, end in run.endings.items() if end.at >= run.worked_at}
-    standing.pop("held", None)
+    standing = {
+        kind: end
+        for kind, end in run.endings.items()
+        if end.at >= run.worked_at and end.reason not in _HINTS
+    }
     trace = standing.pop("trace", None)
     if not standing:
         return trace
@@ -92,7 +104,18 @@ def _after_asking_for_tools(run: Run, finish: Finish) -> Finish | None:
         return None
     if run.suspended_at == at:  # The end came before the calls that it follows.
         run.suspended_at, run.waiting = 0.0, False
+    if run.model_calls == 1:  # No loop was asked for: the caller wanted the tools' results.
+        return Finish(at, "completed", "")
     return Finish(at, "failed", STEP_LIMIT)
+
+
+def _was_made_to_answer(run: Run, finish: Finish) -> bool:
+    misused = run.endings.get("misused")
+    return (
+        finish.status == "completed"
+        and 0 < run.last_step_at <= run.endings["withdrawn"].at
+        and not (misused and misused.at >= run.last_step_at)
+    )
 
 
 def _was_retried(run: Run, trouble: Finish, success: Finish | None) -> bool:

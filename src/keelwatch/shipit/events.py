@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from keelwatch.runs.endings import STEP_LIMIT
+from keelwatch.runs.endings import STEP_LIMIT, TOOLS_MISUSED, TOOLS_WITHDRAWN
 from keelwatch.runs.events import Event, Metered
 from keelwatch.runs.usage import include_cached
 
@@ -48,6 +48,12 @@ def _meaning(kind: str, message: str, payload: Fields, source: str) -> Iterator[
             yield {"type": "model_call"}
             if "iteration cap" in message:
                 yield _ending("failed", STEP_LIMIT)
+            elif payload.get("tool_count") == 0 and payload.get("iteration") != 1:
+                yield _hint(TOOLS_WITHDRAWN)
+        case "tool_skipped_duplicate":
+            yield _hint(TOOLS_MISUSED)
+        case "tool_call_healed" if payload.get("recovery") == "text_only":
+            yield _hint(TOOLS_MISUSED)
         case "llm_retry":
             yield {"type": "model_call", "error": str(payload.get("error") or "error")}
         case "usage_tick":
@@ -100,6 +106,10 @@ def _tool_call(payload: Fields, call: Fields, source: str, *, has_failed: bool) 
 def _ending(status: str, reason: str | None) -> Fields:
     """Not final, because a run that has hit its cap goes on to say that it completed."""
     return {"type": "run_finished", "status": status, "reason": reason, "scope": "agent"}
+
+
+def _hint(reason: str) -> Fields:
+    return _ending("completed", reason) | {"scope": "sub_agent"}
 
 
 def _usage(payload: Fields, source: str) -> Fields:

@@ -72,7 +72,7 @@ class Stream:
                 run.arguments.pop((event.agent, event.call_id), None)
         elif isinstance(event, RunFinished) and kind == "run_failed":
             yield from self._answered(run, event, error=event.reason)
-        elif isinstance(event, RunFinished) and kind == "step_started":
+        elif isinstance(event, RunFinished) and kind == "step_started" and event.scope == "agent":
             run.hit_its_cap = True  # The call that sums up is still to come.
             return
         elif isinstance(event, RunFinished) and kind == "run_completed" and run.hit_its_cap:

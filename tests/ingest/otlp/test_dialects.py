@@ -222,7 +222,7 @@ SCENARIOS = {
         {"status": "waiting"},
     ),
     **{
-        f"Vercel {version}: {story}": ([chat(0), tool(1, ran), root], {"status": status})
+        f"Vercel {version}: {story}": ([chat(0), chat(1), tool(2, ran), root], {"status": status})
         for story, asked, ran, status in (
             ("one tool ran and one waits", ["refund", "lookup"], "lookup", "waiting"),
             ("out of steps", ["lookup"], "lookup", "failed"),
@@ -230,6 +230,10 @@ SCENARIOS = {
         )
         for version, root in ((6, vercel_6("tool-calls", *asked)), (7, vercel_7(asked, [ran])))
     },
+    "Vercel: one step, as by default": (
+        [chat(0), tool(1), vercel_6("tool-calls", "lookup")],
+        {"status": "completed"},
+    ),
     "Vercel 6: a stream that is aborted": ([chat(0), vercel_6("other")], {"status": "cancelled"}),
     "Vercel 6: a stream that ends in an error": ([vercel_6("error")], {"status": "failed"}),
     "Vercel 6: a stream whose model fails": (
@@ -253,6 +257,21 @@ SCENARIOS = {
         [*(item for n in range(8) for item in shipit_step(n)), shipit(40, "run_completed")],
         {"status": "completed", "model_calls": 8, "input_tokens": 800, "stuck": True},
     ),
+    **{
+        f"shipit-agent: no tools on the last turn, {story}": (
+            [
+                *before,
+                shipit(5, "step_started", tool_count=0, iteration=2),
+                shipit(6, "run_completed"),
+            ],
+            {"status": status},
+        )
+        for story, before, status in (
+            ("as it is out of steps", shipit_step(0), "failed"),
+            ("after a repeat", [*shipit_step(0), shipit(4, "tool_skipped_duplicate")], "completed"),
+            ("as it has none", [], "completed"),
+        )
+    },
 }
 
 

@@ -11,7 +11,7 @@ _CONTROL_FLOW = {"ParentCommand", "GeneratorExit"}
 _CANCELLATIONS = {"CancelledError", "KeyboardInterrupt", "AbortError"}
 _STEP_LIMIT = re.compile(
     r"GraphRecursionError|LlmCallsLimitExceeded|UsageLimitExceeded(?!.{0,80}tokens_limit)"
-    r"|CallLimitExceeded|Max ?(?:Turns|Steps|Iterations)|Recursion limit of \d",
+    r"|CallLimitExceeded|Max ?(?:Turns|Steps|Iterations)|Recursion limit of \d|after max_iters",
     re.IGNORECASE,
 )
 _LEADING_NAME = re.compile(r"\w*")
@@ -41,7 +41,8 @@ def error_of(span: Span) -> str | None:
 def outcome_of(span: Span) -> tuple[FinishStatus, str | None]:
     error = error_of(span)
     if error is None:
-        return "completed", None
+        cancelled_by = span.attributes.get("strands.cancellation.type")
+        return ("cancelled", str(cancelled_by)) if cancelled_by else ("completed", None)
     if _exception_name(span) in _CANCELLATIONS:
         return "cancelled", error
     return "failed", STEP_LIMIT if _STEP_LIMIT.search(error, 0, 200) else error

@@ -1,5 +1,6 @@
-"""OpenInference, and its quirks for LangChain, OpenAI Agents, smolagents, LlamaIndex, Agno."""
+"""OpenInference, and the quirks of its instrumentation of each framework."""
 
+import re
 from typing import Any
 
 from keelwatch.ingest.otlp import meanings, unknown_tools
@@ -10,6 +11,14 @@ from keelwatch.runs.events import MAX_TOKENS, Event, FinishScope, RunFinished
 
 _TOKENS = ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
 _AGNO_PAUSE = "I have tools to execute, but"
+# The agents of LlamaIndex, Haystack, DSPy and CrewAI have the kind CHAIN, as all their parts do.
+_AGENT_METHOD = re.compile(
+    r"(?:Agent|AgentWorkflow)\.run(?:_async)?$|^(?:ReAct|CodeAct)\.a?forward$|\.a?kickoff$"
+)
+# Spans are named after a method, and a crew that has no name gets a new one each time.
+_NOT_THE_NAME = re.compile(
+    r"(?:(?<=^Crew)_[-\da-f]{36})?\.(?:run(?:_async|_stream)?|a?forward|a?kickoff|_execute_core)$"
+)
 
 
 def read(span: Span) -> list[Event]:
@@ -30,11 +39,13 @@ def read(span: Span) -> list[Event]:
         return _openai_agents(span, kind)
     if framework == "smolagents":
         return _smolagents(span, kind)
-    if framework == "llama_index" and span.name.endswith(("Agent.run", "AgentWorkflow.run")):
-        return _agent(span, span.name.removesuffix(".run"))
     if framework.endswith("langchain") and span.parent_id:
         return _inside_langchain(span, kind, metadata)
-    return _agent(span, agent or span.name) if kind == "AGENT" or not span.parent_id else []
+    if span.name.endswith(".on_messages_stream"):
+        return []  # AutoGen's own span is around it, and this one may be left open long after.
+    if kind == "AGENT" or not span.parent_id or _AGENT_METHOD.search(span.name):
+        return _agent(span, agent or _NOT_THE_NAME.sub("", span.name))
+    return []
 
 
 def _model_call(span: Span, agent: Any) -> list[Event]:
@@ -66,9 +77,15 @@ def _tool_call(span: Span, agent: Any, framework: str) -> list[Event]:
         return []
     if tool == "final_answer" and framework == "smolagents":
         return [] if error_of(span) else [meanings.finish(span, "agent")]
+    if framework == "dspy":
+        tool = tool or span.name.rpartition(".")[0]
+        if tool in ("submit", "finish"):
+            return []
     if "sanitize_inputs_outputs" in mapping(args):
         args = [*args["args"], args.get("kwargs")] if args.get("args") else args.get("kwargs")
     result, error = langchain.tool_result(parsed(attributes.get("output.value")))
+    if framework == "autogen_agentchat" and str(result).endswith("not found in any workbench"):
+        return [meanings.unknown_tool(span, tool, agent, args)]
     call_id = first(attributes, "tool.id", "tool_call.id")
     events = meanings.tool_call(span, tool, agent, args, result, call_id=call_id, error=error)
     if framework == "openai_agents" and args is not None and result is None and not error_of(span):
