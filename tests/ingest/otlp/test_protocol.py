@@ -2,6 +2,7 @@ import gzip
 import json
 
 import pytest
+from google.protobuf.json_format import MessageToJson
 from google.rpc.status_pb2 import Status
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,13 @@ RUN = [chat(0), tool(1), chat(2), agent(0, 3)]
 def raw(server, body, content_type, **headers):
     headers["content-type"] = content_type
     return server.http.post("/v1/traces", content=body, headers=headers)
+
+
+def test_keys_in_snake_case_are_not_dropped(start):
+    server = start()
+    request = otlp.TracesData.FromString(otlp.as_protobuf(traces(RUN)))
+    raw(server, MessageToJson(request, preserving_proto_field_name=True), JSON)
+    assert (server.run(TRACE)["status"], server.run(TRACE)["input_tokens"]) == ("completed", 200)
 
 
 def test_every_encoding_lands_in_one_run(start):

@@ -1,5 +1,6 @@
-"""OTLP's JSON encoding, and the forms of it that tools write: base64 ids, names for enums."""
+"""OTLP's JSON encoding, and the forms of it that tools write, such as base64 ids and snake_case."""
 
+import re
 from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from keelwatch.ingest.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, hex_id, o
 
 Shape = TypeVar("Shape")
 _ENUMS = {"STATUS_CODE_ERROR": plain.STATUS_ERROR, "SPAN_KIND_SERVER": plain.KIND_SERVER}
+# Within a string, the second quote would be escaped.
+_SNAKE_CASE_KEY = re.compile(rb'"[a-z]+(?:_[a-z]+)+"(?=\s*:)')
 
 
 class _Object(msgspec.Struct, rename="camel", gc=False):
@@ -97,6 +100,11 @@ class _Request(_Object):
     resource_spans: list[_Batch] | None = None
     batches: list[_Batch] | None = None  # Tempo's name for them.
     resource_logs: list[_Batch] | None = None
+    # The query APIs of Jaeger and Tempo wrap it.
+    result: "_Request | None" = None
+    trace: "_Request | None" = None
+    snake_case_spans: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="resource_spans")
+    snake_case_logs: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="resource_logs")
 
 
 def spans(body: bytes) -> Iterator[plain.Span | InvalidEventError]:
@@ -156,9 +164,18 @@ def _span(span: _Span, resource: plain.Resource, scope: str) -> plain.Span:
 
 def _request(body: bytes) -> _Request:
     try:
-        return _decode(body.removeprefix(BOM_UTF8) or b"{}", _Request)
+        body = body.removeprefix(BOM_UTF8) or b"{}"
+        request = _decode(body, _Request)
+        if request.snake_case_spans or request.snake_case_logs:
+            request = _decode(_SNAKE_CASE_KEY.sub(_in_camel_case, body), _Request)
     except (ValueError, RecursionError) as error:
         raise UndecodableError(f"the body is not OTLP JSON: {str(error)[:200]}") from None
+    return request.result or request.trace or request
+
+
+def _in_camel_case(key: re.Match[bytes]) -> bytes:
+    first, *rest = key[0].split(b"_")
+    return first + b"".join(word.capitalize() for word in rest)
 
 
 def _item(raw: msgspec.Raw, shape: type[Shape]) -> Shape:
