@@ -21,6 +21,7 @@ def test_telemetry_without_content_is_told_what_it_lacks(start):
     assert gaps(support)["tool_content"] == ["stuck_loop", "loop_suspected", "loop_confirmed"]
     assert gaps(support)["score:self_consistency"] == ["hallucination_detected"]
     assert gaps(support)["tool_starts"] == ["hung_tool"]
+    assert gaps(support)["unknown_tools"] == ["invented_tool"]
     assert "stuck_loop" in gaps(support)["directives"]
     able = {rule for rule, extent in extents(support).items() if extent == "yes"}
     assert {"tool_timeout", "cost_blowout", "completion_drop"} <= able

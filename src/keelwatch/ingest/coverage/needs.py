@@ -57,6 +57,10 @@ ADVICE = {
         "Nothing reports the calls that were blocked",
         "Enforce constraints with the SDK, or send tool_denied events.",
     ),
+    "unknown_tools": Advice(
+        "Many frameworks show a call of a tool that does not exist only in the model's messages",
+        "Turn on content capture in the instrumentation, or use one of the SDK's adapters.",
+    ),
     "all_traces": Advice(
         "Traces are sampled, so rules see only some runs and totals are too low",
         "Send to Keelwatch from a pipeline with no sampler (docs/frameworks.md has one).",
@@ -86,6 +90,8 @@ def needs_of(signal: Signal) -> Iterator[str]:
         is_tool, is_model = meaning.source == "tool", meaning.source == "model"
     if is_tool:
         yield "tool_calls"
+    if signal.name == "unknown_tool_calls":
+        yield "unknown_tools"
     if is_model and not meaning.needs:
         yield "model_calls"
     if meaning.needs == "scores":

@@ -113,10 +113,15 @@ def _supplies(runs: list[Run], rare: set[str]) -> dict[str, Supply]:
     with_steps = [run for run in runs if run.tool_calls]
     with_models = [run for run in runs if run.model_calls > run.model_errors or run.totals]
     is_sampled = any(SAMPLED_LABEL in run.labels for run in runs)
+    content = _share(any(p.seen for p in run.progress.values()) for run in with_steps)
+    shows_unknown = any(run.unknown_tool_calls or run.takes_directives for run in runs)
     return {
         "tool_calls": Supply.ALL if any(run.steps for run in runs) else Supply.NONE,
         "model_calls": Supply.ALL if any(run.model_calls for run in runs) else Supply.NONE,
-        "tool_content": _share(any(p.seen for p in run.progress.values()) for run in with_steps),
+        "tool_content": content,
+        "unknown_tools": Supply.ALL
+        if shows_unknown or not with_steps
+        else max(content, Supply.SOME),
         "tool_starts": _share(r.sends_starts for r in runs if r.tool_calls or r.sends_starts),
         "tokens": _share(bool(run.input_tokens or run.output_tokens) for run in with_models),
         "prices": min(
