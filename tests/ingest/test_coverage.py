@@ -22,6 +22,7 @@ def test_telemetry_without_content_is_told_what_it_lacks(start):
     assert gaps(support)["score:self_consistency"] == ["hallucination_detected"]
     assert gaps(support)["tool_starts"] == ["hung_tool"]
     assert gaps(support)["unknown_tools"] == ["invented_tool"]
+    assert not any(gap["is_partial"] for gap in support["gaps"])
     assert "stuck_loop" in gaps(support)["directives"]
     able = {rule for rule, extent in extents(support).items() if extent == "yes"}
     assert {"tool_timeout", "cost_blowout", "completion_drop"} <= able

@@ -38,6 +38,8 @@ _LATEST_IN_ENVIRONMENT = _LATEST.where(col(RunRow.environment) == bindparam("pla
 
 Extent = Literal["no", "partly", "yes"]
 _EXTENTS: tuple[Extent, ...] = ("no", "partly", "yes")
+# These leave rules partly able to fire even when they are true of every run.
+_ALWAYS_PARTLY = ("all_traces", "unknown_tools")
 
 
 class RuleCoverage(BaseModel):
@@ -167,7 +169,7 @@ def _coverage(
         gaps=[
             Gap(
                 name=need,
-                is_partial=supplies[need] is Supply.SOME and need != "all_traces",
+                is_partial=supplies[need] is Supply.SOME and need not in _ALWAYS_PARTLY,
                 rules=names,
                 **advice_on(need)._asdict(),
             )
