@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from operator import attrgetter
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 import msgspec
 
@@ -28,17 +28,6 @@ FURTHEST_AHEAD = 86400.0
 MAX_REJECTIONS = 100_000
 # Events with no time of their own are stamped this far apart, which keeps their order.
 ARRIVAL_STEP = 1e-6
-
-# These end up in text columns, where PostgreSQL refuses NUL.
-_NAMES = ("run_id", "agent", "service", "release", "environment", "session_id", "parent_run_id")
-_NAME_FIELDS = {
-    kind: (
-        *_NAMES,
-        *{"tool", "model", "name", "rule", "directive_id"} & set(kind.__struct_fields__),
-    )
-    for kind in get_args(Event)
-}
-_NAMES_OF = {kind: attrgetter(*fields) for kind, fields in _NAME_FIELDS.items()}
 
 
 class InvalidEventError(ValueError):
@@ -113,8 +102,7 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
         try:
             if isinstance(item, InvalidEventError):
                 raise item
-            admitted.append(_admit(item, how, index))
-            names.add(item)
+            admitted.append(_admit(item, how, index, names))
         except NestedTooDeeplyError as error:
             rejected.append(Rejection(index, error.field, f"{error.field}: {error}"))
         except InvalidEventError as error:
@@ -126,7 +114,7 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
             )
 
     admitted.sort(key=attrgetter("time"))
-    return Batch(how.inlet, admitted, rejected, len(admitted), names.found(), how.privacy)
+    return Batch(how.inlet, admitted, rejected, len(admitted), names.limited, how.privacy)
 
 
 def seal(batches: Sequence[Batch]) -> None:
@@ -149,20 +137,22 @@ def is_end_of_trace(event: Event) -> bool:
     return type(event) is RunFinished and event.scope == "trace"
 
 
-def _admit(event: Event, how: Preparation, index: int) -> Admitted:
+def _admit(event: Event, how: Preparation, index: int, names: Names) -> Admitted:
     at = how.now + index * ARRIVAL_STEP if event.time is None else checked_time(event.time, how.now)
     event.time = at
-    _check_names(event)
     if (type(event) is ModelCall or type(event) is Usage) and event.cost_usd is None:
         event.cost_usd = how.prices.cost_of(event, at)
     content = extract_content(event)
+    if field := names.add(event):
+        raise InvalidEventError(field, "cannot contain a NUL character")
     has_arguments = how.keeps_arguments and isinstance(event, Step | Message)
     arguments = arguments_text(event) if has_arguments else None  # type: ignore[arg-type]
     for field in event.content_fields:
         setattr(event, field, None)
     body = event_format.pack_body(event)
     entry = Admitted(event.run_id, at, event_format.id_hash(event), body, content, index)
-    entry.arguments = arguments
+    if arguments:
+        entry.arguments = arguments
     if event.labels or (event.text_field and getattr(event, event.text_field)):
         entry.has_text = True
     if type(event) is RunFinished or type(event) is Waiting:
@@ -180,11 +170,3 @@ def checked_time(time: float | datetime, now: float) -> float:
         "before the year 2000" if at < EARLIEST else "more than a day ahead of the server's clock"
     )
     raise InvalidEventError("time", f"{time} is {problem}")
-
-
-def _check_names(event: Event) -> None:
-    names = _NAMES_OF[type(event)](event)
-    for name in names:
-        if name and "\0" in name:
-            field = _NAME_FIELDS[type(event)][names.index(name)]
-            raise InvalidEventError(field, "cannot contain a NUL character")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from keelwatch.ingest.batch import Batch, Rejection
-from keelwatch.ingest.names import Name, Names
+from keelwatch.ingest.names import Name, limited_names
 from keelwatch.ingest.settings import Limits
 from keelwatch.store.database import StoreUnavailableError
 
@@ -55,9 +55,7 @@ def _reject(batch: Batch, refused: set[Name], limits: Limits) -> None:
     batch.unpack()
     kept = []
     for entry in batch.events:
-        names = Names()
-        names.add(entry.event())
-        if over := names.found() & refused:
+        if over := refused.intersection(limited_names(entry.event())):
             field, name = min(over)
             setting = _SETTING[field]
             reason = (
