@@ -3,6 +3,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from google.protobuf.json_format import MessageToJson
 from typer.testing import CliRunner
 
 from keelwatch.cli import app
@@ -116,6 +117,30 @@ def test_otlp_as_collectors_and_tools_write_it(server, tmp_path):
     assert "Imported 16 events of 4 runs." in keelwatch(server, "import", *files).stdout
     found = [(r["status"], r["tool_calls"], r["cost_usd"]) for r in server.every("/v1/runs")]
     assert found == [("completed", 1, 21e-6)] * 4
+
+
+def test_otlp_in_wrappers_frames_and_snake_case(server, tmp_path):
+    def read(name, content):
+        return [entry.item for entry in read_file(saved(tmp_path, name, content))]
+
+    request = traces([chat(0), tool(1, args='{"order_id": 1}')])
+    body = otlp.as_protobuf(request)
+    snake_case = MessageToJson(otlp.TracesData.FromString(body), preserving_proto_field_name=True)
+    frame = len(body).to_bytes(4) + body
+    plain = read("plain.json", lines(request))
+    assert plain[1].args == {"order_id": 1}
+    assert read("jaeger.json", lines({"result": request})) == plain
+    assert read("tempo.json", lines({"trace": request})) == plain
+    assert read("snake.json", snake_case) == plain
+    assert read("log.gz.1", gzip.compress(lines(request).encode())) == plain
+    *whole, cut = read("collector.binpb", frame * 2 + frame[:-1])
+    assert (whole, str(cut)) == (plain * 2, "its last request is cut short")
+
+
+def test_a_repeated_import_counts_the_end_of_a_trace_too(server, tmp_path):
+    file = saved(tmp_path, "loop.json", lines(traces([chat(0), span("task", 0, 1, parent=None)])))
+    first, again = (json.loads(keelwatch(server, "import", file, "--json").stdout) for _ in "12")
+    assert first["events"] == again["duplicates"] == 2
 
 
 def test_atif_trajectories_that_share_a_session_stay_apart(server, tmp_path):

@@ -55,6 +55,12 @@ def test_a_model_is_found_however_a_framework_names_it(model, provider):
     assert cost(model, provider, input_tokens=10**6) == pytest.approx(0.15)
 
 
+def test_a_bedrock_id_needs_no_provider():
+    model = "us.anthropic.claude-sonnet-4-20250514-v1:0"
+    assert cost(model, "strands-agents", input_tokens=1000) == cost(model, "aws", input_tokens=1000)
+    assert cost(model, "aws", input_tokens=1000) > 0
+
+
 def test_unknown_is_not_zero():
     assert cost("our-own-model", input_tokens=100) is None
     assert cost("gpt-4o-mini") is None
@@ -66,6 +72,7 @@ def test_the_server_prices_calls_that_bring_no_cost(start):
     )
     tokens = {"input_tokens": 10**6, "output_tokens": 10**5, "cache_read_tokens": 5 * 10**5}
     models = {"own-7b": 2.5, "gpt-4o": 0, "gpt-4o-mini": 0.1725, "mystery": None}
+    models["gpt-4o-2024-08-06"] = 0
     server.send([event("model_call", model, model=model, **tokens) for model in models])
     server.send([event("model_call", "given", model="own-7b", cost_usd=9, **tokens)])
     assert {r["run_id"]: r["cost_usd"] for r in server.every("/v1/runs")} == models | {"given": 9}

@@ -72,6 +72,8 @@ class Gate:
             return None
 
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if not secret:  # Some exporters do not decode the space in their setting of the header.
+            scheme, _, secret = scheme.partition("%20")
         if scheme.lower() != "bearer":
             secret = request.cookies.get(SESSION_COOKIE, "")
             if secret and scope.get("method") not in ("GET", "HEAD") and is_cross_site(request):

@@ -1,5 +1,6 @@
 """What model calls cost: the configuration's prices first, then those bundled with genai-prices."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 # Bundled prices change by date and by time of day, and never within a quarter of an hour.
 _PERIOD = 900
 _KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+# An API answers with the dated name of the model that it was asked for.
+_DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,8 @@ class Prices:
 
     def _override(self, model: str) -> Price | None:
         matching = (price for name, price in self.overrides.items() if fnmatchcase(model, name))
-        return self.overrides.get(model) or next(matching, None)
+        own = self.overrides.get(model) or self.overrides.get(_DATE.sub("", model))
+        return own or next(matching, None)
 
 
 @lru_cache(maxsize=4096)
@@ -101,6 +105,8 @@ def _look_up(model: str, provider: str | None) -> "ModelInfo | None":
         prefix, _, rest = model.partition(separator)
         if rest:
             guesses += [(rest, prefix), (rest, None)]
+    if model.partition(".")[0].isalpha() and "." in model:  # Such as us.amazon.nova-pro-v1:0.
+        guesses.append((model, "aws"))
     for name, seller in guesses:
         with suppress(LookupError):
             return get_snapshot().find_provider_model(name, None, seller or None, None)[1]

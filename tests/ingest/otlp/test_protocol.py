@@ -31,6 +31,12 @@ def test_keys_in_snake_case_are_not_dropped(start):
     assert (server.run(TRACE)["status"], server.run(TRACE)["input_tokens"]) == ("completed", 200)
 
 
+def test_the_header_may_come_as_it_is_written_in_the_environment(start):
+    server = start()
+    for token, status in ((server.token("agent"), 200), ("wrong", 401)):
+        assert raw(server, b"", PROTOBUF, authorization=f"Bearer%20{token}").status_code == status
+
+
 def test_every_encoding_lands_in_one_run(start):
     server = start()
     request = traces(RUN, {"service.version": "7", "deployment.environment.name": "staging"})

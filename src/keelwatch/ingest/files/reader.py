@@ -24,6 +24,9 @@ from keelwatch.runs.events import Event
 from keelwatch.shipit.stream import Stream
 
 _ABSENT = Raw()
+_GZIP_MAGIC = b"\x1f\x8b"
+_PROTOBUF_SUFFIXES = {".pb", ".binpb"}
+_LENGTH_BYTES = 4
 _UNKNOWN_FORMAT = "not a Keelwatch event, OTLP JSON, a shipit-agent event or an ATIF trajectory"
 
 
@@ -48,6 +51,10 @@ class _Marks(msgspec.Struct):
     spans: Raw = msgspec.field(default=_ABSENT, name="resourceSpans")
     logs: Raw = msgspec.field(default=_ABSENT, name="resourceLogs")
     metrics: Raw = msgspec.field(default=_ABSENT, name="resourceMetrics")
+    resource_spans: Raw = _ABSENT
+    resource_logs: Raw = _ABSENT
+    result: Raw = _ABSENT
+    trace: Raw = _ABSENT
 
 
 class _ShipitEvent(msgspec.Struct):
@@ -65,9 +72,10 @@ def read_file(path: Path, on_progress: Callable[[int], object] | None = None) ->
     """
     try:
         with path.open("rb") as stored:
-            file = gzip.GzipFile(fileobj=stored) if path.suffix.lower() == ".gz" else stored
+            is_gzipped = stored.peek().startswith(_GZIP_MAGIC)
+            file = gzip.GzipFile(fileobj=stored) if is_gzipped else stored
             reader, is_empty, position = _Reader(path.stat().st_mtime), True, 0
-            is_protobuf = ".pb" in (suffix.lower() for suffix in path.suffixes)
+            is_protobuf = not _PROTOBUF_SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
             for line, items in reader.protobuf(file) if is_protobuf else reader.json(file):
                 is_empty = False
                 yield from (Entry(line, item) for item in items)
@@ -84,6 +92,21 @@ def read_file(path: Path, on_progress: Callable[[int], object] | None = None) ->
 _Items = Iterable[Event | InvalidEventError]
 
 
+def _requests(file: BufferedIOBase) -> Iterator[bytes]:
+    """One request, or a Collector's many, each after its length. No request begins with a zero."""
+    head = file.read(_LENGTH_BYTES)
+    if not head.startswith(b"\0"):
+        yield head + file.read(MAX_VALUE_BYTES)
+        return
+    while head:
+        size = int.from_bytes(head)
+        body = file.read(min(size, MAX_VALUE_BYTES))
+        if len(head) < _LENGTH_BYTES or len(body) < size:
+            raise UndecodableError("its last request is cut short")
+        yield body
+        head = file.read(_LENGTH_BYTES)
+
+
 class _Reader:
     def __init__(self, saved_at: float) -> None:
         self._now = time.time()
@@ -95,7 +118,8 @@ class _Reader:
 
     def protobuf(self, file: BufferedIOBase) -> Iterator[tuple[None, _Items]]:
         try:
-            yield None, self._traces(file.read(MAX_VALUE_BYTES), is_json=False)
+            for body in _requests(file):
+                yield None, self._traces(body, is_json=False)
         except UndecodableError as error:
             yield None, [InvalidEventError(None, str(error))]
 
@@ -120,9 +144,10 @@ class _Reader:
 
         if marks.run_id or (marks.type and not marks.payload):
             return [self._with_id(native.decode_one(value))]
-        if marks.spans or marks.batches:
+        is_wrapped = (marks.result or marks.trace) and b'"resourceSpans"' in value
+        if marks.spans or marks.batches or marks.resource_spans or is_wrapped:
             return self._traces(value, is_json=True)
-        if marks.logs:
+        if marks.logs or marks.resource_logs:
             return decode_logs(value, is_json=True, now=self._now)
         if marks.payload:
             event = msgspec.json.decode(value, type=_ShipitEvent, strict=False)
