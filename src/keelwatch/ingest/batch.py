@@ -29,6 +29,8 @@ MAX_REJECTIONS = 100_000
 # Events with no time of their own are stamped this far apart, which keeps their order.
 ARRIVAL_STEP = 1e-6
 
+_TIME = attrgetter("time")
+
 
 class InvalidEventError(ValueError):
     def __init__(self, field: str | None, reason: str) -> None:
@@ -62,7 +64,7 @@ _unpack_events = msgspec.msgpack.Decoder(list[Admitted]).decode
 
 class Batch(msgspec.Struct):
     inlet: Inlet
-    events: list[Admitted]  # In time order.
+    events: list[Admitted]  # Each run's are together, in time order.
     rejected: list[Rejection]
     size: int  # How many events were admitted, whether or not they are packed.
     names: set[Name] = set()
@@ -113,8 +115,18 @@ def admit(items: Iterable[Event | InvalidEventError], how: Preparation) -> Batch
                 f"over {MAX_REJECTIONS:,} events are invalid, so none was taken. First: {first}"
             )
 
-    admitted.sort(key=attrgetter("time"))
-    return Batch(how.inlet, admitted, rejected, len(admitted), names.limited, how.privacy)
+    in_order = _run_by_run(admitted)
+    return Batch(how.inlet, in_order, rejected, len(in_order), names.limited, how.privacy)
+
+
+def _run_by_run(admitted: list[Admitted]) -> list[Admitted]:
+    """Runs stay in the order in which they came, which tends to be their order in the store."""
+    by_run: dict[str, list[Admitted]] = defaultdict(list)
+    for entry in admitted:
+        by_run[entry.run_id].append(entry)
+    for own in by_run.values():
+        own.sort(key=_TIME)
+    return list(chain.from_iterable(by_run.values()))
 
 
 def seal(batches: Sequence[Batch]) -> None:

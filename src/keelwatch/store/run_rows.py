@@ -96,7 +96,10 @@ def save(tx: Transaction, project_id: int, runs: Collection[StoredRun]) -> None:
     changed = [stored for stored in runs if stored.columns_changed or not stored.key]
     bulk.execute(tx, _UPDATE, [(stored.key, *_columns(stored)) for stored in changed if stored.key])
     new = {stored.run_id: stored for stored in changed if not stored.key}
-    rows = [(project_id, name, new[name].origin, *_columns(new[name])) for name in sorted(new)]
+    # Runs that begin together go on together, so they get neighbouring keys. But PostgreSQL's
+    # nodes would deadlock over the same new runs in two orders.
+    names = sorted(new) if tx.is_postgres else new
+    rows = [(project_id, name, new[name].origin, *_columns(new[name])) for name in names]
     for run_id, key in bulk.execute(tx, _INSERT, rows):
         new[run_id].key = key
 
