@@ -8,7 +8,7 @@ from keelwatch.runs.events import Event
 from keelwatch.store import event_format
 
 
-class Admitted(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class Admitted(msgspec.Struct, array_like=True, gc=False):
     """A batch of these fits in a core's cache, which a batch of whole events does not."""
 
     run_id: str

@@ -76,9 +76,7 @@ class Alert(Struct, array_like=True, frozen=True, gc=False):
     occurrences: int = 0
 
 
-class Run(Struct, array_like=True, omit_defaults=True, gc=False):
-    """What most runs never set comes last, where it takes no space."""
-
+class Run(Struct, array_like=True, gc=False):
     # By the agent's clock: the first event, the last, and the last that was not a heartbeat.
     started_at: float = inf
     seen_at: float = 0.0

@@ -20,7 +20,8 @@ from keelwatch.store.tables.base import Table
 
 Row = TypeVar("Row")
 
-_MOST_ROWS = 512
+# A larger statement, with its copy of every value, no longer fits in a core's cache.
+_MOST_VALUES = 512
 _POSTGRES_TYPES = {bool: "bool", int: "int8", float: "float8", str: "text", bytes: "bytea"}
 _WRITE = re.compile(r"^(INSERT|UPDATE)")
 _SLOT = re.compile(r"\{(rows|list)\}")
@@ -76,18 +77,19 @@ def by_key(rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     return sorted(rows, key=itemgetter(0))
 
 
-def chunks(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+def chunks(rows: Sequence[Row], width: int = 1) -> Iterator[Sequence[Row]]:
     """Only a few sizes occur, so that each statement is prepared once and then reused."""
     start = 0
     while left := len(rows) - start:
-        size = left if left <= 16 else min(_MOST_ROWS, 1 << left.bit_length() - 1)
+        size = left if left <= 16 else 1 << min(left, _MOST_VALUES // width).bit_length() - 1
         yield rows[start : start + size]
         start += size
 
 
 def _for_sqlite(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, Iterable[Any]]]:
-    for chunk in chunks(rows):
-        yield _expand(sql, len(chunk), len(chunk[0])), chain.from_iterable(chunk)
+    width = len(rows[0]) if rows else 1
+    for chunk in chunks(rows, width):
+        yield _expand(sql, len(chunk), width), chain.from_iterable(chunk)
 
 
 def _for_postgres(sql: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, Iterable[Any]]]:

@@ -31,21 +31,21 @@ Request = TypeVar("Request", bound=Message)
 
 
 def traces(body: bytes) -> Iterator[Trace]:
-    """A trace's spans are only unpacked when it is asked for."""
-    by_trace: dict[str, list[tuple[Resource, str, Any]]] = defaultdict(list)
+    """A trace's spans are unpacked when it is asked for. Until then only their places are kept."""
+    by_trace: dict[str, list[tuple[Resource, str, Any, int]]] = defaultdict(list)
     for batch in _parse(TracesData, body).resource_spans:
         resource = Resource.of(_attributes(batch.resource.attributes))
         for group in batch.scope_spans:
-            scope = name(group.scope.name) or ""
-            for span in group.spans:
+            scope, spans = name(group.scope.name) or "", group.spans
+            for number, span in enumerate(spans):
                 try:
                     trace_id = hex_id(span.trace_id, TRACE_ID_BYTES, "traceId")
                 except InvalidEventError as error:
                     yield [error]
                 else:
-                    by_trace[trace_id].append((resource, scope, span))
-    for trace_id, spans in by_trace.items():
-        yield [_span(resource, scope, trace_id, span) for resource, scope, span in spans]
+                    by_trace[trace_id].append((resource, scope, spans, number))
+    for trace_id, places in by_trace.items():
+        yield [_span(resource, scope, trace_id, spans[n]) for resource, scope, spans, n in places]
 
 
 def _span(resource: Resource, scope: str, trace_id: str, span: Any) -> Span | InvalidEventError:
