@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
 .PHONY: demo install test lint bench constraints
 
@@ -33,15 +34,16 @@ $(BIN)/python:
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Keelwatch into .venv ..."
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable .
+	$(INSTALL) .
 	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/.dev: .venv/.product
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@
 
 # The agent frameworks that the adapters are tested against. Without them those tests skip.
-.venv/.frameworks: .venv/.dev
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[frameworks]'
-	touch $@
+.venv/.frameworks: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev,frameworks]'
+	$(BIN)/python -m compileall -q src
+	touch .venv/.product .venv/.dev $@

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from itertools import count
@@ -57,6 +58,12 @@ def pytest_addoption(parser):
         "--store", choices=STORES, default="sqlite", help="for tests not marked storage"
     )
     parser.addoption("--no-skips", action="store_true", help="fail if any test was skipped")
+
+
+def pytest_collection_finish():
+    # By now the frameworks are imported, and every full collection would go through them.
+    gc.freeze()
+    gc.set_threshold(25_000, 10, 10)
 
 
 def pytest_generate_tests(metafunc):

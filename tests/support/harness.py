@@ -1,7 +1,9 @@
 """A real server on a loopback port, in this process, with a clock that the test moves."""
 
+import asyncio
 import threading
 import time
+from concurrent.futures import Future
 
 import uvicorn
 
@@ -20,14 +22,26 @@ class _Host(uvicorn.Server):
         super().__init__(uvicorn.Config(server.app, lifespan="on", log_config=None, ws="none"))
         self._server = server
         self.is_up = threading.Event()
+        self.stop = Future()
 
     async def startup(self, sockets=None):
         await super().startup(sockets)
         self.is_up.set()
 
+    # uvicorn looks for its signal every 0.1 s and then rests as long, which adds up.
+    async def main_loop(self):
+        await asyncio.wrap_future(self.stop)
+
     async def shutdown(self, sockets=None):
         self._server.control.broadcast.close()
-        await super().shutdown(sockets)
+        for listener in self.servers:
+            listener.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        await asyncio.gather(*self.server_state.tasks)
+        await self.lifespan.shutdown()
+        for listener in sockets:
+            listener.close()
 
 
 class Harness(Client):
@@ -65,7 +79,8 @@ class Harness(Client):
 
     def __exit__(self, *_):
         self.http.close()
-        self._host.should_exit = True
+        if not self._host.stop.done():
+            self._host.stop.set_result(None)
         self._thread.join()
 
     def restart(self, after=0):
