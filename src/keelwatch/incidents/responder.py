@@ -1,7 +1,7 @@
 """Responds to what a batch did to runs: act per run, page per cause."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keelwatch.incidents import directives
@@ -117,14 +117,11 @@ class Responder:
             else:
                 lifecycle.escalate(tx, incident, "a run waits for approval")
 
-    def to_activity(self, runs: Collection[StoredRun], rulebook: Rulebook) -> None:
+    def to_activity(self, by_service: Mapping[str, list[StoredRun]], rulebook: Rulebook) -> None:
         """While a window incident lasts, each run that it touches joins it and gets its actions."""
         tx, project = self._tx, (self._project_id,)
         if not bulk.execute(tx, _ANY_WINDOW, [project]):
             return
-        by_service = defaultdict(list)
-        for stored in runs:
-            by_service[stored.run.service_name].append(stored)
         rows = bulk.execute(tx, _WINDOWS_OF_SERVICES, [(name,) for name in by_service], project)
         joining = [
             (incident, rule, by_service[incident.service])

@@ -1,6 +1,8 @@
 """The runs that one transaction touches: folds events into them and keeps the rollups in step."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from math import inf
 
 from keelwatch.incidents.lifecycle import Lifecycle
@@ -42,7 +44,7 @@ class Ledger:
         self._responder = Responder(tx, project_id, lifecycle)
         self._tally = Tally()
         self._places: dict[tuple[str | None, ...], Place] = {}
-        self._changed: list[StoredRun] = []
+        self._changed: dict[str, list[StoredRun]] = defaultdict(list)  # By service.
         self._fired: list[tuple[StoredRun, Firing]] = []
         self._results: list[tuple[StoredRun, ActionResult | RuleFired]] = []
         # Those in which a run has begun or been suspended.
@@ -77,7 +79,7 @@ class Ledger:
             if stored.columns_changed or (due_at or inf) < (stored.check_at or inf):
                 stored.check_at, stored.columns_changed = due_at, True
         stored.seal()
-        self._changed.append(stored)
+        self._changed[place.service].append(stored)
 
     def wake(self, stored: StoredRun, resumed_at: float) -> None:
         """Apply whatever has come due for a run without an event."""
@@ -86,11 +88,11 @@ class Ledger:
         self._recount(stored, totals_as_calls(run), run.delegations)
         stored.check_at = judge.due_at(run, resumed_at)
         stored.seal()
-        self._changed.append(stored)
+        self._changed[run.service_name].append(stored)
 
     def close(self) -> None:
         """Save the runs, which gives new ones their keys, and all that follows from them."""
-        run_rows.save(self._tx, self._project_id, self._changed)
+        run_rows.save(self._tx, self._project_id, list(chain(*self._changed.values())))
         rollups.append(self._tx, self._project_id, self._tally)
         if self._fired:
             self._responder.to_firings(self._fired)

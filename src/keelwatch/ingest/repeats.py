@@ -50,7 +50,8 @@ def counted_once(run: Run, entries: list[Admitted]) -> list[Event]:
             and event.reporter
             and (rest := twins.rest_of_second_report(run, event))
         ):
-            event, entry.body = rest, event_format.pack_body(rest)
+            entry.body = event_format.pack_body(rest)
             entry.content = None if type(rest) is Usage else entry.content
+            event = entry.event()
         events.append(event)
     return events

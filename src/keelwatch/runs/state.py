@@ -65,6 +65,7 @@ class Sighting(Struct, array_like=True, gc=False):
     ended_at: float
     tool: str | None
     input_tokens: int | None
+    has_content: bool = False  # Of a tool call.
 
 
 class Alert(Struct, array_like=True, frozen=True, gc=False):

@@ -5,7 +5,10 @@ The two reports end at about the same time, so they arrive one after the other.
 
 from typing import TypeVar
 
+from xxhash import xxh3_64_hexdigest
+
 from keelwatch.runs.events import BaseEvent, Message, Metered, ModelCall, ToolCall, Usage, seconds
+from keelwatch.runs.progress import has_content
 from keelwatch.runs.state import Run, Sighting
 
 Kind = TypeVar("Kind", Message, Usage)
@@ -19,7 +22,9 @@ def sighting_of(call: ToolCall | ModelCall) -> Sighting:
     ended_at = seconds(call)
     began_at = ended_at - (call.duration_ms or 0) / 1000
     if isinstance(call, ToolCall):
-        return Sighting(call.reporter, began_at, ended_at, call.tool, None)
+        return Sighting(
+            call.reporter, began_at, ended_at, call.tool, None, has_content(call.digest)
+        )
     return Sighting(call.reporter, began_at, ended_at, None, call.input_tokens)
 
 
@@ -48,7 +53,12 @@ def rest_of_second_report(run: Run, call: ToolCall | ModelCall) -> Message | Usa
         usage = _recast(call, Usage, Metered)
         usage.source = str(call.id)
         return usage
-    return _recast(call, Message, BaseEvent)
+    message = _recast(call, Message, BaseEvent)
+    if type(call) is ToolCall and call.digest and sighting.has_content and not latest.has_content:
+        # Loop detection could make nothing of the first report.
+        message.tool, message.call_id = call.tool, call.id or "twin"
+        message.args_hash = message.result_hash = xxh3_64_hexdigest(call.digest)
+    return message
 
 
 def _recast(call: ToolCall | ModelCall, kind: type[Kind], shared: type[BaseEvent]) -> Kind:

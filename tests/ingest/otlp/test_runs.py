@@ -1,11 +1,26 @@
 """What spans add up to. Each scenario must give one final run however its spans arrive."""
 
 import json
+import random
 
 import pytest
 
 from tests.support.events import one_rule
-from tests.support.otlp import ROOT, TRACE, agent, chat, in_trace, nanos, send, span, tool
+from tests.support.otlp import (
+    JSON,
+    PROTOBUF,
+    ROOT,
+    TRACE,
+    agent,
+    chat,
+    in_trace,
+    nanos,
+    post,
+    send,
+    span,
+    tool,
+    traces,
+)
 from tests.support.span_scenarios import CALL, DOWN, INNER, WEB, check_in_every_order, oi, oi_llm
 
 INTERRUPT = ("langgraph.errors.GraphInterrupt", "(Interrupt(value='ok?'),)")
@@ -218,6 +233,40 @@ def test_a_call_that_two_instrumentations_report_counts_once(start):
     send(server, tool(5, spanId=INNER), tool(5, parent=INNER))
     run = server.run(TRACE)
     assert (run["model_calls"], run["input_tokens"], run["tool_calls"]) == (4, 400, 1)
+
+
+@pytest.mark.parametrize("bare_is_inner", [True, False])
+@pytest.mark.parametrize("spans_a_request", [1, 14])
+def test_a_loop_shows_if_either_report_of_its_calls_has_content(
+    start, bare_is_inner, spans_a_request
+):
+    def reports(step, result):
+        bare, full = ("lookup", None, None), ("lookup", "{}", result)
+        inner, outer = (bare, full) if bare_is_inner else (full, bare)
+        outer_id = f"{step + 1:016}"
+        yield tool(step, *inner, parent=outer_id, scope="another")
+        yield tool(step, *outer, spanId=outer_id)
+
+    server = start()
+    for trace, result in ((TRACE, "same"), ("cd" * 16, "page {}")):
+        spans = in_trace(trace, (s for n in range(7) for s in reports(n, result.format(n))))
+        for first in range(0, len(spans), spans_a_request):
+            send(server, *spans[first : first + spans_a_request])
+    stuck, healthy = server.run(TRACE), server.run("cd" * 16)
+    assert {"rule": "stuck_loop", "step": 7} in stuck["fired"]
+    assert (stuck["tool_calls"], healthy["tool_calls"], healthy["fired"]) == (7, 7, [])
+
+
+@pytest.mark.parametrize("content_type", [JSON, PROTOBUF])
+def test_the_spans_of_a_trace_need_not_be_next_to_each_other(start, content_type):
+    story = [*delegated(raises=DOWN), chat(5, parent=WEB, scope="another")]
+    spans = [item for number in range(1, 6) for item in in_trace(f"{number:032}", story)]
+    random.Random(0).shuffle(spans)
+    server = start(one_rule('outcome == "failed"'))
+    post(server, traces(spans), content_type).raise_for_status()
+    runs = server.every("/v1/runs")
+    found = [(run["status"], run["model_calls"], run["tool_calls"], run["fired"]) for run in runs]
+    assert found == [("completed", 3, 1, [])] * 5
 
 
 def test_a_clients_report_in_a_trace_of_its_own_is_no_run(start):

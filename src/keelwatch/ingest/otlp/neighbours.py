@@ -66,6 +66,8 @@ def _drop_nested_reports(read: Read) -> set[int]:
                 paired |= {id(call), id(outer)}
             elif type(call) is ToolCall and type(outer) is ToolCall and call.tool == outer.tool:
                 outer.server, outer.error = outer.server or call.server, outer.error or call.error
+                if outer.args is None and outer.result is None:
+                    outer.args, outer.result = call.args, call.result
                 outer.span_id = call.span_id  # Any sub-agent is below the inner one.
                 repeats.append((events, call))
     for events, repeat in repeats:
