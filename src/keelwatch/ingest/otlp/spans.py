@@ -1,5 +1,6 @@
 """A span or a log record, whichever encoding it came in, and safe ways to read its attributes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -129,9 +130,10 @@ def mapping(value: Any) -> Attributes:
 
 def numbered(prefix: str, attributes: Attributes) -> list[Attributes] | None:
     """The list that was flattened into keys such as `PREFIX0.role`."""
-    items: dict[int, Attributes] = {}
-    for key, value in under(prefix, attributes).items():
-        index, _, field = key.partition(".")
-        if index.isdecimal():
-            items.setdefault(int(index), {})[field.removeprefix("message.")] = value
-    return [items[index] for index in sorted(items)] or None
+    items: dict[str, Attributes] = defaultdict(dict)
+    start = len(prefix)
+    for key, value in attributes.items():
+        if key.startswith(prefix):
+            index, _, field = key[start:].partition(".")
+            items[index][field.removeprefix("message.")] = value
+    return [items[index] for index in sorted(filter(str.isdecimal, items), key=int)] or None

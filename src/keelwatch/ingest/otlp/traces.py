@@ -31,8 +31,7 @@ def translate(
 ) -> Iterator[Event | InvalidEventError]:
     """The events, and one error for each bad span. `has_own`: may any have keelwatch.* keys?
 
-    Each trace is handed on before the next is read. A whole request does not fit in a core's
-    cache, and going over all of it at each stage takes a fifth longer.
+    Each trace is handed on before the next is read, while it is still in the core's cache.
     """
     strays = Strays()
     for trace in traces:
