@@ -87,3 +87,10 @@ def test_content_can_be_encrypted_and_keys_rotated(start, monkeypatch):
     monkeypatch.delenv(KEY_VARIABLE)
     with pytest.raises(BadKeyError, match=KEY_VARIABLE):
         Server(watch.settings, None, watch.url)
+
+
+def test_a_label_that_masking_makes_too_long_is_cut(start):
+    server = start()
+    server.send(call(labels={"note": 'password="a" ' * 78}))
+    note = server.run()["labels"]["note"]
+    assert (len(note), note[:20]) == (1024, 'password="[masked]" ')

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from keelwatch.ingest.admitted import Admitted
+from keelwatch.runs.events import MAX_LABEL_LENGTH
 from keelwatch.runs.masking import Masker, masker
 from keelwatch.store.event_format import pack_body, unpack
 
@@ -54,5 +55,7 @@ def _mask(entry: Admitted, masks: Masker) -> None:
     if event.text_field and (text := getattr(event, event.text_field)):
         setattr(event, event.text_field, masks.mask_text(text))
     if event.labels:
-        event.labels = {name: masks.mask_field(name, value) for name, value in event.labels.items()}
+        for name, value in event.labels.items():
+            masked = masks.mask_field(name, value)  # A mask can be longer than its secret.
+            event.labels[name] = masked[:MAX_LABEL_LENGTH] if isinstance(masked, str) else masked
     entry.body = pack_body(event)

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 MAX_NAME_LENGTH = 256
 MAX_LABELS = 64
+MAX_LABEL_LENGTH = 1024
 MAX_DOLLARS = 10**5
 MAX_TOKENS = 10**9
 MAX_MILLISECONDS = 10**10
@@ -15,7 +16,7 @@ Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 RequiredName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Identifier = Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 LabelValue = (
-    Annotated[str, Meta(max_length=1024)]
+    Annotated[str, Meta(max_length=MAX_LABEL_LENGTH)]
     | bool
     | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
     | float

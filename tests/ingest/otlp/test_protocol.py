@@ -135,6 +135,13 @@ def test_metrics_are_dropped_with_a_warning(start):
     assert "keeps no OTLP metrics" in reply.json()["partialSuccess"]["errorMessage"]
 
 
+def test_a_call_with_a_date_of_its_own_is_compared_with_the_others(start):
+    server = start()
+    own = {"keelwatch.type": "model_call", "keelwatch.time": "2030-01-01T11:59:30Z"}
+    send(server, chat(0), otlp.span("mine", 1, 2, own))
+    assert server.run(TRACE)["model_calls"] == 2
+
+
 def test_own_attributes_set_fields_and_make_events(start):
     server = start()
     own = {"keelwatch.run_id": "mine", "keelwatch.release": 7, "keelwatch.labels.tier": "gold"}

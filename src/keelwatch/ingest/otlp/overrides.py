@@ -1,5 +1,6 @@
 """`keelwatch.*` attributes, which set any field of the events that a span or record makes."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -62,4 +63,6 @@ def _convert(fields: dict[str, Any]) -> Event:
         event: Event = msgspec.convert(fields, Event, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidEventError(None, f"keelwatch.{explain(str(error))}") from None
+    if isinstance(event.time, datetime):  # It is compared with the times of other spans.
+        event.time = event.time.timestamp()
     return event
