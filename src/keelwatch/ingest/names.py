@@ -5,13 +5,13 @@ from operator import attrgetter
 from typing import get_args
 
 from keelwatch.runs.events import Event, ModelCall, Score, ToolCall, Usage
+from keelwatch.runs.identity import IDENTITY_FIELDS
 
 Name = tuple[str, str]  # The field, and what it says.
 
-_OF_THE_RUN = ("agent", "service", "release", "environment", "session_id", "parent_run_id")
 _FIELDS = {
     kind: (
-        *_OF_THE_RUN,
+        *IDENTITY_FIELDS,
         *{"tool", "model", "name", "rule", "directive_id"} & set(kind.__struct_fields__),
     )
     for kind in get_args(Event)

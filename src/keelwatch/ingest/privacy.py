@@ -22,7 +22,10 @@ class Privacy(msgspec.Struct, frozen=True):
 
 
 def protect(entries: Sequence[Admitted], privacy: Privacy) -> None:
-    """For entries whose content is not yet compressed."""
+    """For entries whose content is not yet compressed.
+
+    Bodies are repacked from themselves. `entry.event()` would bring unmasked arguments with it.
+    """
     if privacy.store == "none":
         for entry in entries:
             _withhold(entry)

@@ -1,5 +1,7 @@
 """Separates an event from its content: the arguments, results and messages that it carries."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from keelwatch.runs.events import CONTENT_FIELDS, Event, ToolCall, ToolDenied
@@ -26,37 +28,38 @@ class NestedTooDeeplyError(ValueError):
 
 def extract_content(event: Event) -> bytes | None:
     """The event's content as a JSON object, cut to size. A step gets its digest before any cut."""
-    is_step = type(event) is ToolCall or type(event) is ToolDenied
-    encode = _canonical_json if is_step else _json
+    step = event if type(event) is ToolCall or type(event) is ToolDenied else None
+    encode = _canonical_json if step else _json
     whole: dict[str, bytes] = {}
-    pieces = [b"{"]
+    members = []
     for field in event.content_fields:
-        if (value := getattr(event, field)) is None:
-            continue
-        try:
-            whole[field] = encoded = encode(value)
-        except RecursionError:
-            raise NestedTooDeeplyError(field) from None
-        if len(encoded) > 2 * MAX_NESTING:
-            if type(value) is not str and _is_too_deep(encoded):
-                raise NestedTooDeeplyError(field)
-            if len(encoded) > MAX_CONTENT_BYTES:
-                encoded = _cut(encoded)
-        pieces += _KEYS[field], encoded, b","
-    pieces[-1] = b"}"
+        if (value := getattr(event, field)) is not None:
+            whole[field] = encoded = _encode(field, value, encode)
+            kept = encoded if len(encoded) <= MAX_CONTENT_BYTES else _cut(encoded)
+            members.append(_KEYS[field] + kept)
 
-    if (type(event) is ToolCall or type(event) is ToolDenied) and event.digest is None:
-        error = event.error if isinstance(event, ToolCall) else event.reason or "denied"
-        event.digest = step_digest(event.tool, whole.get("args"), whole.get("result"), error)
+    if step and step.digest is None:
+        error = step.error if isinstance(step, ToolCall) else step.reason or "denied"
+        step.digest = step_digest(step.tool, whole.get("args"), whole.get("result"), error)
 
     if event.text_field and (text := getattr(event, event.text_field)):
         setattr(event, event.text_field, _cut_text(text).replace("\0", "\ufffd"))
-    return b"".join(pieces) if whole else None
+    return b"{%b}" % b",".join(members) if members else None
 
 
 def restore_content(event: Event, content: bytes) -> None:
     for field, value in msgspec.json.decode(content).items():
         setattr(event, field, value)
+
+
+def _encode(field: str, value: object, encode: Callable[[object], bytes]) -> bytes:
+    try:
+        encoded = encode(value)
+    except RecursionError:
+        raise NestedTooDeeplyError(field) from None
+    if len(encoded) > 2 * MAX_NESTING and type(value) is not str and _is_too_deep(encoded):
+        raise NestedTooDeeplyError(field)
+    return encoded
 
 
 def _is_too_deep(encoded: bytes) -> bool:

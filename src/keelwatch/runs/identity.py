@@ -3,7 +3,7 @@
 from keelwatch.runs.events import MAX_LABELS, Event, RunStarted
 from keelwatch.runs.state import Run
 
-_FIELDS = ("agent", "service", "release", "environment", "session_id", "parent_run_id")
+IDENTITY_FIELDS = ("agent", "service", "release", "environment", "session_id", "parent_run_id")
 _HEAD_START = 1e-6  # `run_started` wins a tie.
 
 
@@ -15,7 +15,7 @@ def learn_identity(run: Run, event: Event, at: float) -> bool:
         at -= _HEAD_START
 
     changed = False
-    for field in _FIELDS:
+    for field in IDENTITY_FIELDS:
         value, known = getattr(event, field), getattr(run, field)
         if field == "parent_run_id" and value == event.run_id:
             continue
